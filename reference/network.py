@@ -1,0 +1,134 @@
+"""A chain of layers, trained by backpropagation."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .activations import Sigmoid
+from .dense import Dense
+from .dropout import Dropout
+from .initializers import article
+from .layer import Array, Layer
+from .losses import Loss, SquaredError
+from .normalization import BatchNorm
+from .optimizers import SGD, Optimizer, State
+
+Key = tuple[int, str]  # a parameter: its layer's place in the chain, and its name
+
+
+class Network:
+    """Made from layers, or from a list of sizes for the article's sigmoid network.
+
+    >>> network = Network([2, 3, 1])
+    >>> before = network.train([0, 1], [1], lr=0.5)
+    >>> network.train([0, 1], [1], lr=0.5) < before
+    True
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[Layer] | Sequence[int],
+        loss: Loss | None = None,
+        optimizer: Optimizer | None = None,
+        seed: int | None = 0,
+    ) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.layers = [layer for layer in layers if isinstance(layer, Layer)]
+        if not self.layers or len(self.layers) < len(layers):
+            self.layers = sigmoid_layers(layers, self.rng)
+        self.loss = loss or SquaredError(reduction="sum")
+        self.optimizer = optimizer or SGD(lr=0.5)
+        self.states: dict[Key, State] = {
+            key: self.optimizer.start(w) for key, w in self.parameters().items()
+        }
+        self.steps = 0
+
+    def parameters(self) -> dict[Key, Array]:
+        """The arrays that training moves."""
+        return {
+            (i, name): getattr(layer, name)
+            for i, layer in enumerate(self.layers)
+            for name in layer.trainable()
+        }
+
+    def forward(
+        self, x: Array, training: bool = False, masks: Mapping[int, Array] | None = None
+    ) -> list[Array]:
+        """The batch x, then each layer's output. Dropout draws its own masks unless given them."""
+        values = [x]
+        for i, layer in enumerate(self.layers):
+            if isinstance(layer, Dropout) and training:
+                layer.mask = masks[i] if masks else layer.draw(x.shape, self.rng)
+            elif isinstance(layer, Dropout):
+                layer.mask = None
+            elif isinstance(layer, BatchNorm):
+                layer.training = training
+            x = layer.forward(x)
+            values.append(x)
+        return values
+
+    def backward(self, values: list[Array], dy: Array) -> tuple[list[Array], dict[Key, Array]]:
+        """The chain rule, last layer first: the gradient at each output, and at each parameter."""
+        deltas, gradients = [], {}
+        for i, layer in reversed(list(enumerate(self.layers))):
+            deltas.append(dy)
+            if names := layer.trainable():
+                computed = layer.gradients(values[i], dy)
+                gradients.update({(i, name): computed[name] for name in names})
+            if i > 0:
+                dy = layer.backward(values[i], values[i + 1], dy)
+        return deltas[::-1], gradients
+
+    def update(self, values: list[Array], gradients: dict[Key, Array]) -> None:
+        """Moves the weights and running statistics. The gradients are overwritten."""
+        self.steps += 1
+        optimizer, weights = self.optimizer, self.parameters()
+        penalized = [optimizer.penalized(w, gradients[key]) for key, w in weights.items()]
+        for (key, w), g in zip(weights.items(), optimizer.clipped(penalized), strict=True):
+            optimizer.step(w, g, self.states[key], self.steps)
+        for layer, x in zip(self.layers, values, strict=False):
+            if layer.statistics:
+                vars(layer).update(layer.next_statistics(x))
+
+    def step(self, x: Array, t: Array, masks: Mapping[int, Array] | None = None) -> Array:
+        """One training step on a batch. Returns the output from before the weights moved."""
+        values = self.forward(x, True, masks)
+        t = self.loss.targets(values[-1], t)
+        _, gradients = self.backward(values, self.loss.backward(values[-1], t))
+        self.update(values, gradients)
+        return values[-1]
+
+    def train(self, x: ArrayLike, t: ArrayLike, lr: float | None = None) -> float:
+        """One step on a sample or a batch. Returns the loss from before the step.
+
+        `lr`, if given, becomes the optimizer's rate from now on.
+        """
+        x, t = floats(x), np.asarray(t)
+        if x.ndim == 1:
+            x, t = x[None], t[None]
+        if lr is not None:
+            self.optimizer.lr = lr
+        y = self.step(x, t)
+        return float(self.loss.forward(y, self.loss.targets(y, t)))
+
+    def predict(self, x: ArrayLike) -> Array:
+        """The output for a sample or a batch."""
+        x = floats(x)
+        return self.forward(x[None])[-1][0] if x.ndim == 1 else self.forward(x)[-1]
+
+
+def sigmoid_layers(sizes: Sequence[Any], rng: np.random.Generator) -> list[Layer]:
+    if len(sizes) < 2 or not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+        raise ValueError(f"expected layers, or two or more positive sizes, not {sizes!r}")
+    layers: list[Layer] = []
+    for inputs, outputs in pairwise(sizes):
+        layers += [Dense(*article((outputs, inputs), rng)), Sigmoid()]
+    return layers
+
+
+def floats(values: ArrayLike) -> Array:
+    array = np.asarray(values)
+    return array if array.dtype.kind == "f" else array.astype(float)

@@ -1,0 +1,138 @@
+"""Layers that shift and scale their input to mean 0 and variance 1, then apply a learned scale."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from .layer import Array, Weighted
+
+Axes = tuple[int, ...]
+
+
+def other_axes(x: Array, axes: Axes) -> Axes:
+    return tuple(axis for axis in range(x.ndim) if axis not in axes)
+
+
+@dataclass(eq=False)
+class Normalization(Weighted):
+    """What batch and layer norm share. They differ in the axes that they average over."""
+
+    weight: Array | None = None  # gamma
+    bias: Array | None = None  # beta
+    eps: float = 1e-5
+
+    def feature_axes(self, x: Array) -> Axes:
+        """The axes along which the weight and bias vary."""
+        raise NotImplementedError
+
+    def averaged_axes(self, x: Array) -> Axes:
+        raise NotImplementedError
+
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        mean = x.mean(axis=self.averaged_axes(x), keepdims=True)
+        return mean, np.square(x - mean).mean(axis=self.averaged_axes(x), keepdims=True)
+
+    def standardize(self, x: Array) -> tuple[Array, Array]:
+        mean, variance = self.moments(x)
+        std = np.sqrt(variance + self.eps)
+        return (x - mean) / std, std
+
+    def spread(self, per_feature: Array, x: Array) -> Array:
+        """`per_feature`, shaped to broadcast against x."""
+        return np.expand_dims(per_feature, other_axes(x, self.feature_axes(x)))
+
+    def scaled(self, x: Array) -> Array:
+        return x if self.weight is None else x * self.spread(self.weight, x)
+
+    def forward(self, x: Array) -> Array:
+        y = self.scaled(self.standardize(x)[0])
+        return y if self.bias is None else y + self.spread(self.bias, x)
+
+    def backward(self, x: Array, y: Array, dy: Array) -> Array:
+        z, std = self.standardize(x)
+        dz = self.scaled(dy)
+        through_mean = dz.mean(axis=self.averaged_axes(x), keepdims=True)
+        through_variance = z * (dz * z).mean(axis=self.averaged_axes(x), keepdims=True)
+        return (dz - through_mean - through_variance) / std
+
+    def gradients(self, x: Array, dy: Array) -> dict[str, Array]:
+        shared = other_axes(x, self.feature_axes(x))
+        z, _ = self.standardize(x)
+        return {"weight": (dy * z).sum(axis=shared), "bias": dy.sum(axis=shared)}
+
+
+@dataclass(eq=False)
+class BatchNorm(Normalization):
+    """Normalises each channel over the batch. At inference it uses running statistics.
+
+    z = (x - mean) / std, where std = sqrt(variance + eps)
+    y = weight * z + bias
+    dx = (dz - mean(dz) - z * mean(dz * z)) / std, where dz = weight * dy
+    dweight = sum(dy * z)
+    dbias = sum(dy)
+    running = (1 - momentum) * running + momentum * this batch's value
+    """
+
+    kind = "batch_norm"
+    statistics = ("running_mean", "running_var")
+
+    running_mean: Array = field(kw_only=True)  # [channel]
+    running_var: Array = field(kw_only=True)  # [channel]
+    momentum: float = 0.1  # the weight of the new value
+    running_variance: Literal["unbiased", "biased"] = "unbiased"  # divided by n - 1, or by n
+    trains_on: Literal["batch", "running"] = "batch"  # the statistics used during training
+    training: bool = field(default=False, init=False)
+
+    def feature_axes(self, x: Array) -> Axes:
+        return (1,)
+
+    def averaged_axes(self, x: Array) -> Axes:
+        return other_axes(x, (1,))
+
+    def uses_batch(self) -> bool:
+        return self.training and self.trains_on == "batch"
+
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        if self.uses_batch():
+            return super().moments(x)
+        return self.spread(self.running_mean, x), self.spread(self.running_var, x)
+
+    def backward(self, x: Array, y: Array, dy: Array) -> Array:
+        if self.uses_batch():
+            return super().backward(x, y, dy)
+        return self.scaled(dy) / self.standardize(x)[1]  # running statistics do not depend on x
+
+    def next_statistics(self, x: Array) -> dict[str, Array]:
+        if not self.uses_batch():
+            return {"running_mean": self.running_mean, "running_var": self.running_var}
+        mean, variance = (moment.reshape(-1) for moment in self.moments(x))
+        if self.running_variance == "unbiased":
+            n = x.size // x.shape[1]
+            variance = variance * n / (n - 1)
+        return {
+            "running_mean": (1 - self.momentum) * self.running_mean + self.momentum * mean,
+            "running_var": (1 - self.momentum) * self.running_var + self.momentum * variance,
+        }
+
+
+@dataclass(eq=False)
+class LayerNorm(Normalization):
+    """Normalises each sample over its own features, in training and at inference alike.
+
+    z = (x - mean) / std, where std = sqrt(variance + eps)
+    y = weight * z + bias
+    dx = (dz - mean(dz) - z * mean(dz * z)) / std, where dz = weight * dy
+    dweight = sum(dy * z)
+    dbias = sum(dy)
+    """
+
+    kind = "layer_norm"
+
+    axes: Axes = (-1,)
+
+    def feature_axes(self, x: Array) -> Axes:
+        return tuple(sorted(axis % x.ndim for axis in self.axes))
+
+    def averaged_axes(self, x: Array) -> Axes:
+        return self.feature_axes(x)
