@@ -1,0 +1,77 @@
+"""Batch and layer normalization in PyTorch."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from .. import Array
+
+
+def batch_norm(
+    input_shape: tuple[int, ...],
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
+    momentum: float,
+    running_variance: str,
+    trains_on: str,
+) -> nn.Module:
+    channels = input_shape[1]
+    affine = weight is not None or bias is not None
+    if trains_on == "running":
+        return FrozenBatchNorm(channels, eps, momentum, affine)
+    if running_variance == "biased":
+        return BiasedBatchNorm(channels, eps, momentum, affine)
+    norm = nn.BatchNorm2d if len(input_shape) == 4 else nn.BatchNorm1d
+    return norm(channels, eps, momentum, affine)
+
+
+def layer_norm(
+    input_shape: tuple[int, ...],
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
+    axes: tuple[int, ...],
+) -> nn.Module:
+    rank = len(input_shape)
+    axes = tuple(sorted(axis % rank for axis in axes))
+    shape = [input_shape[axis] for axis in axes]
+    affine = weight is not None or bias is not None
+    if axes == tuple(range(rank - len(axes), rank)):
+        return nn.LayerNorm(shape, eps, affine, bias=bias is not None)
+    return LayerNormOver(axes, shape, eps, affine)
+
+
+class FrozenBatchNorm(nn.BatchNorm1d):
+    """Uses its running statistics in training too, as a Keras layer does when not trainable."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.batch_norm(
+            x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+        )
+
+
+class BiasedBatchNorm(nn.BatchNorm1d):
+    """Keeps a running variance that is divided by n, as Keras does, and not by n - 1."""
+
+    running_var: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        n = x.numel() // x.shape[1]
+        factor = n / (n - 1) if self.training else 1
+        self.running_var.data *= factor  # to unbiased for PyTorch's update, then back
+        y = super().forward(x.flatten(2) if x.ndim == 4 else x)
+        self.running_var.data /= factor
+        return y.view_as(x)
+
+
+class LayerNormOver(nn.LayerNorm):
+    """Layer norm over any axes. PyTorch's own takes only the last ones."""
+
+    def __init__(self, axes: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.axes = axes
+
+    def forward(self, x: Tensor) -> Tensor:
+        last = tuple(range(-len(self.axes), 0))
+        return super().forward(x.movedim(self.axes, last)).movedim(last, self.axes)

@@ -1,0 +1,71 @@
+"""Runs one line of PyTorch code on a tiny input, as `explain` prints it.
+
+`names` holds whatever the line needs besides PyTorch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn, optim
+from torch.nn.utils import clip_grad_norm_
+
+from .. import Array, Spec
+from . import build
+from .build import array
+
+Names = dict[str, Any]
+
+
+def evaluate(code: str, names: Names) -> Any:
+    torch.manual_seed(0)  # for dropout masks and fresh weights
+    own = {"torch": torch, "nn": nn, "optim": optim, "clip_grad_norm_": clip_grad_norm_}
+    return eval(code, own | names)
+
+
+def layer(code: str, names: Names, spec: Spec, x: Array, dy: Array) -> dict[str, Array]:
+    """A forward and a backward pass in training mode, with the arrays that `spec` has."""
+    built, inputs = evaluate(code, names), torch.tensor(x, requires_grad=True)
+    held = build.tensors(built.to(inputs.dtype)) if isinstance(built, nn.Module) else {}
+    for name, tensor in held.items():
+        tensor.data = torch.tensor(spec[name], dtype=tensor.dtype)
+    output = built(inputs)
+    output.backward(torch.tensor(dy))
+    gradients = {name: tensor.grad for name, tensor in ({"input": inputs} | held).items()}
+    return {
+        "output": array(output),
+        **{f"{name} gradient": array(g) for name, g in gradients.items() if g is not None},
+        **{name: array(tensor) for name, tensor in held.items()},
+    }
+
+
+def loss(code: str, names: Names, output: Array, target: Array) -> dict[str, Array]:
+    outputs = torch.tensor(output, requires_grad=True)
+    value = evaluate(code, names)(outputs, torch.tensor(target))
+    [gradient] = torch.autograd.grad(value, outputs)
+    return {"loss": array(value), "output gradient": array(gradient)}
+
+
+def optimizer(
+    code: str, names: Names, start: Array, gradients: Array, rates: Sequence[float]
+) -> list[list[Array]]:
+    """The weights after each step. What precedes a semicolon in `code` runs before every step."""
+    model = nn.ParameterList(torch.tensor(w) for w in start)
+    names = names | {"model": model, "params": list(model)}
+    *before, last = code.split("; ")
+    built, history = evaluate(last, names), []
+    for n, step in enumerate(gradients):
+        for w, g in zip(model, step, strict=True):
+            w.grad = torch.tensor(g)
+        if rates:
+            built.param_groups[0]["lr"] = rates[n]
+        for statement in before:
+            evaluate(statement, names)
+        built.step()
+        history.append([array(w) for w in model])
+    return history
+
+
+def fresh(code: str, names: Names, spec: Spec) -> dict[str, Array]:
+    """The arrays that a new layer starts with, in PyTorch's own layout."""
+    return {name: array(tensor) for name, tensor in build.tensors(evaluate(code, names)).items()}
