@@ -1,0 +1,31 @@
+"""The form in which a difference between the frameworks is stated."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..pieces import Spec
+
+
+class Way(NamedTuple):
+    """One framework's way."""
+
+    code: str  # its built-in, as people write it; an optimizer's weights are `params`
+    options: Spec  # what makes the reference reproduce it
+
+
+@dataclass(frozen=True)
+class Convention:
+    code: str
+    kinds: tuple[str, ...]  # the example is of the first
+    title: str
+    note: str
+    torch: Way
+    keras: Way
+    # A tiny example on which the two differ.
+    x: Any  # a layer's or loss's input; for an optimizer, each step's gradient at each weight
+    shows: str = "output"  # or "gradient", "running_mean" or "running_var"
+    target: Any = None
+    rates: tuple[float, ...] = ()  # each step's learning rate, if it changes
+    shared: Spec = field(default_factory=dict)  # the reference's other options and arrays
+    dtype: str = "float32"
+    called: str = ""  # the option in words, where its name means something else in a framework

@@ -1,0 +1,1 @@
+"""Decides whether each recorded operation is within its own rounding error, and if not, why."""

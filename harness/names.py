@@ -1,0 +1,54 @@
+"""What the sides, layers and numbers are called in front of a person."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+PORTS = ("torch", "tensorflow")
+PORT_NAMES = {"pytorch": "torch", "keras": "tensorflow", "tf": "tensorflow"} | {p: p for p in PORTS}
+TITLES = {
+    "reference": "Reference",
+    "torch": "PyTorch",
+    "tensorflow": "TensorFlow",
+    "slip": "With slip",
+}
+
+
+def layer_names(kinds: Sequence[str]) -> list[str]:
+    """Each layer by its kind and its place among those of its kind: "dense 2"."""
+    seen: Counter[str] = Counter()
+    names = []
+    for kind in kinds:
+        seen[kind] += 1
+        names.append(f"{kind} {seen[kind]}" if kinds.count(kind) > 1 else kind)
+    return names
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def element(index: Sequence[object]) -> str:
+    return f"[{','.join(map(str, index))}]" if index else ""
+
+
+def number(value: float, digits: int = 10) -> str:
+    """A number to a fixed count of decimals, or in scientific form where that says more."""
+    if value == 0 or 1e-3 <= abs(value) < 1e4:
+        return f"{value + 0.0:.{digits - len(str(int(abs(value)))) + 1}f}"
+    return f"{value:.{digits - 4}e}"
+
+
+def share_text(share: float) -> str:
+    """How much of an allowance was used: a percentage, or a multiple once it is exceeded."""
+    if share <= 1:
+        return f"{share:.0%}"
+    return f"{share:.3g}x" if share < float("inf") else "wrong"
+
+
+def printable(text: str) -> str:
+    """A user's text on one line, with no character that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
