@@ -1,0 +1,1 @@
+"""Trains one case on each side, and judges what they record."""

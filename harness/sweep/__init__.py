@@ -1,0 +1,1 @@
+"""Compares the sides on seeded random networks."""
