@@ -1,0 +1,88 @@
+"""Faults that need models built by hand, and how `assert_agree` reports one."""
+
+import copy
+
+import keras
+import pytest
+import torch
+from keras import layers as L
+from pairs import Apply
+from small_models import IMAGE, ROWS, relayered, sequential
+from torch import nn
+
+from gradparity import assert_agree, check, convert, copy_weights
+from gradparity.ports.tensorflow.build import precision
+
+pytestmark = pytest.mark.usefixtures("seeded")
+
+
+class Wrong(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, rule):
+        context.save_for_backward(y := torch.sigmoid(x))
+        context.rule = rule
+        return y
+
+    @staticmethod
+    def backward(context, dy):
+        return context.rule(dy, *context.saved_tensors), None
+
+
+@pytest.mark.parametrize(
+    ("layers", "code", "stage"),
+    [
+        (
+            [Apply(lambda x: Wrong.apply(x, lambda dy, y: dy * y * (1.01 - y)))],
+            "unknown",
+            "backward",
+        ),
+        ([Apply(lambda x: Wrong.apply(x, lambda dy, y: dy))], "missing-derivative", "backward"),
+        ([nn.Sigmoid(), Apply(torch.detach)], "gradient-cut", "backward"),
+    ],
+)
+def test_faults_that_no_setting_shows(layers, code, stage):
+    model = sequential(nn.Sigmoid())
+    [finding] = check(model, relayered(model, *layers), ROWS).findings
+    assert (finding.code, finding.stage) == (code, stage)
+    assert ("unknown" in finding.cause) == (code == "unknown")
+
+
+def test_layers_in_another_order():
+    norm, model = nn.BatchNorm1d(4), sequential()
+    [finding] = check(
+        relayered(model, norm, nn.ReLU()), relayered(model, nn.ReLU(), norm), ROWS
+    ).findings
+    assert finding.code == "layer-order"
+
+
+def test_a_reshape_where_a_transpose_was_needed():
+    conv = nn.Conv2d(2, 3, 3)
+    right = nn.Sequential(Apply(lambda x: x.permute(0, 3, 1, 2)), conv)
+    wrong = nn.Sequential(Apply(lambda x: x.reshape(-1, 2, 8, 8)), conv)
+    [finding] = check(right, wrong, IMAGE.transpose(0, 2, 3, 1)).findings
+    assert finding.code == "axis-order"
+    assert finding.fix.startswith("x = x.permute(0, 3, 1, 2)")
+    assert check(right, copy.deepcopy(right), IMAGE.transpose(0, 2, 3, 1)).agrees
+
+
+def test_float32_against_float64_is_one_finding():
+    model = sequential(nn.Tanh())
+    theirs = convert(model, "keras", ROWS)
+    [finding] = check(model.double(), theirs, ROWS).findings
+    assert (finding.code, finding.side, finding.stage) == ("float32", "Keras", "dtype")
+    with precision("float64"):  # as the fix says
+        theirs = keras.Sequential([keras.Input((4,)), L.Dense(4, "tanh"), L.Dense(3)])
+    copy_weights(model, theirs)
+    assert check(model, theirs, ROWS).agrees
+
+
+def test_assert_agree_fails_with_the_findings_and_none_of_our_frames():
+    model = sequential(nn.LeakyReLU())
+    assert assert_agree(model, model, ROWS).agrees
+    with pytest.raises(AssertionError, match="leaky ReLU's slope") as failure:
+        assert_agree(model, relayered(model, nn.LeakyReLU(0.2)), ROWS)
+    shown = failure.getrepr(style="short")
+    assert [
+        entry.reprfileloc.path.endswith("test_check_faults.py")
+        for entry in shown.reprtraceback.reprentries
+    ] == [True]

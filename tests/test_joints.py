@@ -1,0 +1,50 @@
+"""Faults that lie between the judged operations, where a per-operation judge could miss them."""
+
+import numpy as np
+import pytest
+from running import compared
+
+from gradparity import CannotCompare, reference
+from gradparity.cases.read import parse_case, read_case
+from gradparity.siblings import load_port
+
+
+def with_held_out(x):
+    data = {"x": [[0, 1], [1, 0]], "y": [[1], [0]]}
+    document = {"layers": [{"kind": "dense", "weight": [[3, 3]]}], "data": data}
+    document |= {"loss": {"kind": "squared_error"}, "optimizer": {"kind": "sgd"}}
+    return parse_case(document | {"held_out": {"x": x, "y": [[1]]}}, "held")
+
+
+def test_a_reference_that_does_not_train(monkeypatch):
+    monkeypatch.setattr(reference.Network, "update", lambda *_: None)
+    finding = compared(read_case("or"), "float64", ["torch"]).findings[0]
+    assert (finding.side, finding.stage) == ("reference", "update")
+
+
+@pytest.mark.parametrize("port", ["torch", "tensorflow"])
+def test_a_loop_that_reuses_its_first_target(port, monkeypatch):
+    network = load_port(port).Network
+    train = network.train
+
+    def faulty(self, batches):
+        train(self, batches | {"y": np.repeat(batches["y"][:1], len(batches["y"]), axis=0)})
+
+    monkeypatch.setattr(network, "train", faulty)
+    [finding] = compared(read_case("or-all"), "float64", [port]).findings
+    assert (finding.side, finding.where) == (port, "the ordinary step")
+
+
+def test_a_wrong_output_on_held_out_data(monkeypatch):
+    network = load_port("torch").Network
+    infer = network.infer
+    monkeypatch.setattr(
+        network, "infer", lambda self, x: [x, infer(self, x)[1] + 100 * (len(x) == 1)]
+    )
+    [finding] = compared(with_held_out([[2, 2]]), "float64", ["torch"]).findings
+    assert (finding.stage, finding.where) == ("forward", "dense")
+
+
+def test_held_out_data_that_overflows_is_no_agreement():
+    with pytest.raises(CannotCompare, match="overflowed"):
+        compared(with_held_out([[3e38, 3e38]]), "float32", ["torch"])
