@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import torch
 from keras import layers as L
+from pairs import data
 from small_models import ROWS, TARGET, sequential, trained
 from torch import nn
 
-from gradparity import CannotCompare, check
+from gradparity import CannotCompare, check, copy_weights
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -36,7 +37,8 @@ def keras_residual(join):
         (lambda: sequential(nn.Hardtanh(-50, 50)), "Hardtanh"),  # a cap that the data never reaches
         (lambda: keras.Sequential([keras.Input((4,)), L.ReLU(50, name="capped")]), "capped"),
         (lambda: sequential(shared := nn.Linear(4, 4), shared), "more than once"),
-        (lambda: nn.LSTM(4, 3), "tuple"),
+        (lambda: nn.LSTM(4, 3), "the tuple that LSTM returns"),
+        (lambda: nn.Sequential(nn.Embedding(9, 4)), r"cannot judge 0 \(Embedding\)"),
         (lambda: sequential().half(), "float16"),
         (
             lambda: keras_residual(lambda a, b: L.Add(name="skip")([a, b])),
@@ -51,6 +53,35 @@ def test_what_cannot_be_judged_is_an_error_that_names_it(side, named):
     model = side()
     with pytest.raises(CannotCompare, match=named):
         check(model, model, ROWS)
+
+
+def on_sequences(apply):
+    start = keras.Input((5, 4))
+    return keras.Model(start, apply(start))
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda x: L.LSTM(3, name="mine")(x),
+        lambda x: L.GRU(3, return_state=True, name="mine")(x)[1],
+        lambda x: L.Bidirectional(L.SimpleRNN(3), name="mine")(x),
+        lambda x: L.MultiHeadAttention(2, 2, name="mine")(x, x),
+        lambda x: L.GroupQueryAttention(2, 2, 1, name="mine")(x, x),
+        lambda x: L.SpectralNormalization(L.Dense(3), name="mine")(x),
+    ],
+)
+def test_a_layer_made_of_others_is_refused_by_its_own_name(apply):
+    model = on_sequences(apply)
+    with pytest.raises(CannotCompare, match=r"cannot judge mine \("):
+        check(model, model, data(3, 5, 4))
+
+
+def test_a_wrapper_that_is_a_known_layer_is_judged():
+    ours, theirs = nn.Linear(4, 3), on_sequences(L.TimeDistributed(L.Dense(3)))
+    assert not check(ours, theirs, data(3, 5, 4)).agrees
+    copy_weights(ours, theirs)
+    assert check(ours, theirs, data(3, 5, 4)).agrees
 
 
 @pytest.mark.parametrize(
@@ -79,3 +110,9 @@ def test_bad_arguments(arguments, named):
 def test_optimizer_extras_are_refused_by_name(extra):
     with pytest.raises(CannotCompare, match=extra.partition("=")[0]):
         trained("optim.SGD(params, 0.1)", f"K.SGD(0.1, {extra})").check()
+
+
+def test_several_keras_optimizers_are_refused_by_name():
+    pair = trained("optim.SGD(params, 0.1)", "K.MultiOptimizer(K.OptimizerMap(K.SGD(0.1)))")
+    with pytest.raises(CannotCompare, match="cannot judge the optimizer MultiOptimizer"):
+        pair.check()

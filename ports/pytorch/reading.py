@@ -65,6 +65,15 @@ READERS["mm"] = matmul
 
 
 @reader
+def embedding(*_: Any, **__: Any) -> Spec:
+    """Refused before it runs, since it would only complain that x is not whole numbers."""
+    raise Unsupported("it is no layer that gradparity knows")
+
+
+READERS["embedding_bag"] = embedding
+
+
+@reader
 def conv2d(
     input: Tensor,
     weight: Tensor,

@@ -39,7 +39,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 class Tracer(TorchFunctionMode):
     def __init__(self, model: nn.Module, x: Tensor, noise: Noise) -> None:
         super().__init__()
-        self.noise, self.dropouts = noise, 0
+        self.title, self.noise, self.dropouts = name_of(model), noise, 0
         self.order = [Node(x)]
         self.nodes = {id(x): self.order[0]}
         self.stack: list[tuple[str, nn.Module]] = []
@@ -134,9 +134,8 @@ class Tracer(TorchFunctionMode):
     def chain(self, output: Any) -> list[tuple[str, Spec | None, Tensor, Tensor]]:
         """The calls from the input to the output: each one's name, guess, input and output."""
         if id(output) not in self.nodes:
-            raise Unsupported(
-                f"an output of type {name_of(output)} that is not a tensor made from x"
-            )
+            what = f"the {name_of(output)} that {self.title} returns"
+            raise Unsupported(f"{what}: it must be one tensor, computed from x")
         chain: list[tuple[str, Spec | None, Tensor, Tensor]] = []
         x, last_layer = self.order[0].tensor, "the input"
         for nodes in self.stretches(self.nodes[id(output)]):

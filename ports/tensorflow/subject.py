@@ -45,6 +45,8 @@ class Subject:
             raise Unsupported(f"{loss!r} as a loss: pass an object such as MeanSquaredError()")
         if not (optimizer is None or isinstance(optimizer, keras.Optimizer)):
             raise Unsupported(f"{optimizer!r} as the optimizer of a Keras model")
+        if isinstance(optimizer, keras.optimizers.MultiOptimizer):
+            raise Unsupported("the optimizer MultiOptimizer")
         self.own_step = self.compiled and type(model).train_step is not keras.Model.train_step
         self.dtype = next(
             (w.dtype for w in model.weights if "float" in w.dtype), model.compute_dtype

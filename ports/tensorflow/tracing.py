@@ -14,6 +14,15 @@ from ..traces import Noise, Unsupported, name_of
 from .build import TO_LAST
 from .reading import Axes, read_activation, read_layer
 
+# Built-in layers that hold others, but do more than call them in turn.
+WHOLES = (
+    keras.layers.RNN,
+    keras.layers.Bidirectional,
+    keras.layers.MultiHeadAttention,
+    keras.layers.GroupQueryAttention,
+    keras.layers.Wrapper,
+)
+
 
 @dataclass(eq=False)
 class Node:
@@ -41,7 +50,7 @@ def layers_in(value: Any) -> Iterator[keras.Layer]:
 def leaves(layer: keras.Layer) -> Iterator[keras.Layer]:
     """The layers that do the work: not those that only call others."""
     held = layer.layers if isinstance(layer, keras.Model) else layers_in(vars(layer))
-    inner = {id(x): x for x in held if x is not layer}
+    inner = {id(x): x for x in held if x is not layer and not isinstance(layer, WHOLES)}
     if not isinstance(layer, keras.Model) and (not inner or hasattr(layer, "kernel")):
         yield layer
     for part in inner.values():
@@ -83,7 +92,8 @@ class Tracer:
         def watch(*args: Any, **kwargs: Any) -> Any:
             inputs = [t for t in tf.nest.flatten([args, kwargs]) if isinstance(t, tf.Tensor)]
             if len(inputs) != 1 or not args or args[0] is not inputs[0]:
-                self.refused = self.refused or f"the branch that joins at {name}"
+                joins = "" if layer.weights else "the branch that joins at "
+                self.refused = self.refused or joins + name
                 return call(*args, **kwargs)
             x = args[0]
             spec, axes = read_layer(layer, x, bool(kwargs.get("training")))
