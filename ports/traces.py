@@ -33,6 +33,7 @@ class Weight:
     gradient: Array | None = None  # through its layer
     penalty_gradient: Array | None = None  # from the loss directly
     used_gradient: Array | None = None  # as the step left it, which a hook may have clipped
+    cut_at: "Call | None" = None  # if it has no gradient: the call that passes none back
     optimizer: Spec | None = None  # None if no optimizer stepped it
     t: int = 1
     slots: dict[str, Array] = field(default_factory=dict)
@@ -63,6 +64,23 @@ class Trace:
     unused: list[str] = field(default_factory=list)  # parameters that the pass never touched
 
 
+def mark_cut(calls: list[Call], reaches: Callable[[Weight, int], bool]) -> None:
+    """Tells trainable weights with no gradient where the graph is cut. `reaches` says whether the
+    output of the call at a place still depends on a weight."""
+    starved = [
+        (place, weight)
+        for place, call in enumerate(calls)
+        for weight in call.weights.values()
+        if weight.trainable and weight.gradient is None
+    ]
+    if starved:
+        start, last = starved[-1]
+        cuts = (calls[n] for n in range(start, len(calls)) if not reaches(last, n))
+        cut = next(cuts, None)
+        for _, weight in starved:
+            weight.cut_at = cut
+
+
 class Subject(Protocol):
     """A user's model, with its loss and optimizer if it has them. Tracing changes none of them."""
 
@@ -70,6 +88,7 @@ class Subject(Protocol):
     versions: dict[str, str]
     device: str  # where the user keeps it
     loss_name: str | None
+    loss_extra: str  # what else shapes the loss, and would outlast replacing it
     optimizer_name: str | None
     schedule: str  # what to say about a learning-rate schedule, if it has one
 

@@ -27,6 +27,7 @@ class Book:
     position: int = 0  # of the pair being compared
     usage: dict[str, float] = field(default_factory=dict)
     judged: int = 0
+    undecided: str = ""  # something that rules out a verdict of agreement, but is no finding
     notes: dict[str, None] = field(default_factory=dict)
     idle: dict[tuple[str, str], str] = field(default_factory=dict)
     entries: dict[tuple[str, str], tuple[tuple[int, ...], Finding]] = field(default_factory=dict)
@@ -53,6 +54,9 @@ class Book:
                     f"{first[name]!r} in {self.titles[0]} and {second[name]!r} in {self.titles[1]}"
                 )
                 self.idle.setdefault((where, name), f"{where}: {name} is {contrast}")
+
+    def forget_dormant(self, where: str) -> None:
+        self.idle = {key: text for key, text in self.idle.items() if key[0] != where}
 
     def remarks(self) -> list[str]:
         faulty = {where for where, _ in self.entries}

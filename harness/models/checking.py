@@ -91,6 +91,10 @@ class Check:
             if not self.book.entries:
                 raise
             self.book.note(f"{overflow}. What comes after was not judged.")
+        if self.book.undecided and not self.book.entries:
+            raise CannotCompare(f"cannot judge {self.book.undecided}")
+        if self.book.undecided:
+            self.book.note(f"Not judged: {self.book.undecided}.")
 
     def run(self, x: ref.Array, steps: int) -> None:
         book = self.book

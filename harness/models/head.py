@@ -112,26 +112,31 @@ def read_ending(
     assert trace.loss is not None
     tail, last, name = tail_of(chain), chain[-1].call, side.subject.loss_name
     dtype = min(trace.loss.dtype, last.y.dtype, key=lambda dtype: dtype.itemsize)
-    target = y.astype(dtype) if y.dtype.kind == "f" else y
+    # If no gradient reaches the output, the loss has gone past the last activation.
+    passed = bool(tail) and last.dy is None
+    given = (tail[-1].call.x, tail[-1].call.dx) if passed else (last.y, last.dy)
 
-    def scoring(value: ref.Array, gradient: ref.Array | None) -> HeadScoring:
+    def scoring(value: ref.Array, gradient: ref.Array | None, held: Any) -> HeadScoring:
         assert trace.loss is not None
         if gradient is None:
             raise side.refusal(f"the loss {name}: no gradient flows from it")
-        shaped = [array.reshape(last.y.shape).astype(dtype) for array in (value, gradient)]
-        results = {"loss": trace.loss.astype(dtype), "output gradient": shaped[1]}
-        return HeadScoring(str(name), None, results, dtype, shaped[0], target, penalty)
+        output, gradient = (array.reshape(last.y.shape) for array in (value, gradient))
+        results = {"loss": trace.loss.astype(dtype), "output gradient": gradient.astype(dtype)}
+        target = y.astype(held) if y.dtype.kind == "f" else y
+        return HeadScoring(str(name), None, results, dtype, output.astype(held), target, penalty)
 
-    # If no gradient reaches the output, the loss has gone past the last activation.
-    passed = bool(tail) and last.dy is None
-    own = scoring(tail[-1].call.x, tail[-1].call.dx) if passed else scoring(last.y, last.dy)
+    # A float32 loss on a float64 model has rounded either its inputs, or only its result.
+    tries = [scoring(*given, held) for held in dict.fromkeys([dtype, last.y.dtype])]
     if not np.isfinite(trace.loss):
         raise side.refusal(f"the loss {name}: it is {trace.loss}")
     guess = trace.loss_guess and trace.loss_guess | ({"inputs": "logits"} if passed else {})
-    if (head := fit(own, [*filter(None, [guess, hint])])) is None:
+    for own in tries:
+        if head := fit(own, [*filter(None, [guess, hint])]):
+            break
+    else:
         raise side.refusal(f"the loss {name}: it is none that gradparity knows, at any scale")
     before = tuple(raw_layer(link, last.y.ndim) for link in tail[: -1 if passed else None])
-    whole = scoring(tail[0].call.x, tail[0].call.dx) if tail else own
+    whole = scoring(tail[0].call.x, tail[0].call.dx, own.output.dtype) if tail else own
     own.piece, whole.piece = head, replace(head, before=before)
     if before:
         with np.errstate(all="ignore"):

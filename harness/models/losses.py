@@ -140,4 +140,5 @@ def suited(book: Book, side: int, ending: Ending, loss: Any) -> Code:
         guards = {name: value for name, value in native.items() if hasattr(loss, name)}
         loss = changed(loss, inputs=given_by([link.kind for link in ending.tail]), **guards)
     code = spelled(book, side, ending, loss)
-    return code._replace(text=f"loss = {code.text}")
+    extra = book.sides[side].subject.loss_extra
+    return code._replace(text=f"loss = {code.text}" + f"  # and without {extra}" * bool(extra))

@@ -24,7 +24,7 @@ class ScratchSubject:
         self.network.loss = loss or network.loss
         self.names = layer_names([getattr(x, "kind", type(x).__name__) for x in network.layers])
         self.dtype, self.device, self.versions = "", "cpu", {"numpy": np.__version__}
-        self.schedule = ""
+        self.schedule = self.loss_extra = ""
         self.loss_name: str | None = self.network.loss.kind
         self.optimizer_name: str | None = self.network.optimizer.kind
 

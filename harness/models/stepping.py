@@ -141,18 +141,29 @@ class Reader:
         return Step(weight, operation, Reading(piece))
 
     def learn(self, step: Step, stepped: list[Weight], number: int) -> bool:
-        """Looks for what the optimizer does that its settings do not say."""
+        """Looks for what the optimizer does that its settings do not say. Returns whether that
+        is news for the other parameters too."""
         operation = replace(step.operation, lr_position=None)
         if any(m.overflowed for m in step.measures) or not operation.has_finite_inputs():
             raise Overflow(f"{self.side.title} overflowed at step {number}, in {step.weight.name}")
         told = Reading(operation.piece)
         bases = [told, *(told.having(clip) for clip in clippings(stepped))]
-        others = itertools.chain(bases, *(alternatives(base, operation.dtype) for base in bases))
+        if told.piece.weight_decay:  # Keras does not tell which variables it was told to spare
+            bases += [base.having({"weight_decay": 0.0}) for base in bases]
+        known = [base.having(self.learned) for base in bases]
+        others = itertools.chain(
+            known, bases, *(alternatives(base, operation.dtype) for base in bases)
+        )
+        before = self.learned
         if better := first_that_fits([operation], others):
             own = told.settings()
-            self.learned = {k: v for k, v in better.settings().items() if own[k] != v and k != "lr"}
+            self.learned = {
+                name: value
+                for name, value in better.settings().items()
+                if own[name] != value and name != "lr" and (name != "weight_decay" or value)
+            }
             step.read_as(better)
-        return better is not None
+        return self.learned != before
 
 
 def clippings(stepped: list[Weight]) -> Iterator[Spec]:

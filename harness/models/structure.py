@@ -95,8 +95,9 @@ def reordered(book: Book, pair: Pair, other: Pair, chains: tuple[list[Link], lis
         worst = failed[1]
     here, there = book.titles[side], book.titles[1 - side]
     text = f"{first.kind} comes before {second.kind} in {here}, and after it in {there}"
-    names = [pair.b.name, other.b.name][:: 1 if side else -1]
-    fix = f"swap the two, so that {names[1]} comes before {names[0]}"
+    now = [pair.b, other.b][:: 1 if side else -1]
+    swapped_code = ", ".join(book.code(1, link.layer, link.x).text for link in reversed(now))
+    fix = f"{swapped_code}  # in place of {now[0].name} and of {now[1].name}"
     book.add(
         "forward", both(x.name for x in pair.links), Cause("layer-order", text, fix), worst, side, 1
     )

@@ -1,27 +1,28 @@
 """Compares the optimizers' steps, parameter by parameter."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..judge.diagnosis import diagnose
 from ..judge.findings import Cause
-from ..judge.measure import Measure, measure, worst_of
+from ..judge.measure import Measure
 from ..names import listed
 from ..pieces import Spec, changed, options
 from ..siblings import reference as ref
-from ..spelling import Code, code_for
 from .book import Book, both
 from .differences import Difference, Failure, cause_of, differences, leaky_side
+from .optimizer_fixes import penalty_fix, spelled, spelled_for_each
 from .pairing import Pair
-from .reading import failure, narrowed
-from .side import Side
+from .reading import failure
 from .stepping import Step, Weight
-from .weights import WIDEN
+from .used_optimizers import different_state
 
-Cases = list[tuple[tuple[Step, Step], list[Difference]]]  # the parameters that differ alike
+Two = tuple[Step, Step]  # one parameter on both sides
+Cases = list[tuple[Two, list[Difference]]]
 L2_NOTE = "A penalty of l2 * sum(w^2) does what a coupled weight_decay of 2 * l2 does."
 # Options that mean nothing while another is off.
 NEEDS = {"decay": "weight_decay", "lr_position": "momentum", "nesterov": "momentum"}
@@ -66,7 +67,8 @@ def compare_updates(book: Book, pairs: list[Pair], steps: list[dict[Weight, Step
         for name, weight in pair.a.weights.items()
         if weight in steps[0] and pair.b.weights.get(name) in steps[1]
     ]
-    found: dict[str, Cases] = {}
+    cases: Cases = []
+    book.forget_dormant(where)  # a weight that starts at zero shows its decay only later
     for pair, name, two in matched:
         book.count(
             f"{both(s.weight.name for s in two)}: update", [m for s in two for m in s.measures]
@@ -77,20 +79,18 @@ def compare_updates(book: Book, pairs: list[Pair], steps: list[dict[Weight, Step
             different_kinds(book, where, two)
         elif book.step == 1 and different_state(book, where, pair, name, two):
             continue
-        elif each := differing_options(two):
-            found.setdefault(repr(comparable(*two)), []).append((two, each))
         else:
-            totals = [
-                s | {"decay in all": s["weight_decay"] + 2 * s["l2"]}
-                for s in comparable(*two[::-1])
-            ]
-            book.dormant(where, *totals)
-    alike = len({repr(comparable(*two)) for *_, two in matched}) == 1
-    for cases in found.values():
-        report(book, where, cases, everywhere=alike)
+            cases.append((two, each := differing_options(two)))
+            if not each:
+                totals = [
+                    s | {"decay in all": s["weight_decay"] + 2 * s["l2"]}
+                    for s in comparable(*two[::-1])
+                ]
+                book.dormant(where, *totals)
+    report(book, where, cases)
 
 
-def differing_options(two: tuple[Step, Step]) -> list[Difference]:
+def differing_options(two: Two) -> list[Difference]:
     settings = [comparable(*two), comparable(*two[::-1])]
 
     def fails(side: int, changes: Spec) -> Failure | None:
@@ -101,53 +101,91 @@ def differing_options(two: tuple[Step, Step]) -> list[Difference]:
     return differences(settings, fails)
 
 
-def report(book: Book, where: str, cases: Cases, everywhere: bool) -> None:
+def report(book: Book, where: str, cases: Cases) -> None:
     """One finding for each option, however many parameters it shows in."""
-    two = cases[0][0]
-    readings = [step.reading for step in two]
-    settings = [comparable(*two), comparable(*two[::-1])]
-    worst_by_names: dict[tuple[str, ...], Any] = {}
-    for (first, _), each in cases:
-        for d in each:
-            named = replace(d, worst=replace(d.worst, quantity=whose(d.worst, first)))
-            worst_by_names.setdefault(tuple(d.names), named)
-    names = [name for group in worst_by_names for name in group]
-    penalized = [bool(reading.piece.l2) for reading in readings]
-
-    def mended(side: int) -> Code:
-        wanted = readings[side].having({name: settings[side][1][name] for name in names}).piece
-        if "weight_decay" in names:
-            wanted = changed(wanted, decay=readings[1 - side].piece.decay)
-        if "l2" in names and wanted.l2 and not wanted.weight_decay:
-            wanted = changed(wanted, weight_decay=2 * wanted.l2, decay="coupled")
-        return spelled(book.sides[side], wanted)
-
-    side, code = book.easier(mended, leaky_side(readings, names))
-    fix = (
-        code.text
-        if everywhere
-        else f"{code.text}  # for {listed([t[side].weight.name for t, _ in cases])}"
-    )
-    if "lr" not in names and two[side].operation.last_lr != readings[side].piece.lr:
-        fix += "  # with your schedule in place of this step's rate"
-    codes = []
-    for group, d in worst_by_names.items():
-        cause = cause_of(list(group), readings[0], readings[1], book.titles)
-        if "l2" in group and cause.code != "float32-constant":
+    firsts: dict[tuple[str, ...], tuple[Two, Difference]] = {}
+    for two, each in cases:
+        for difference in each:
+            firsts.setdefault(tuple(difference.names), (two, difference))
+    everyone = [two for two, _ in cases]
+    codes: list[str] = []
+    mending: dict[str, Two] = {}  # the options that a new optimizer mends, and where each shows
+    for names, (two, difference) in firsts.items():
+        a, b = (step.reading for step in two)
+        alike = [other for other in everyone if contrast(other, names) == contrast(two, names)]
+        cause = cause_of(list(names), a, b, book.titles)
+        if "l2" in names and cause.code != "float32-constant":
             cause = Cause("l2-penalty", f"{cause.text.rstrip('.')}. {L2_NOTE}", "")
-        if (
-            "l2" in group
-            and penalized[n := int(penalized[1])]
-            and book.sides[n].framework != "reference"
-        ):
-            cause = cause._replace(
-                fix=penalty_fix(book.sides[n], readings[1 - n].piece, [t[n] for t, _ in cases])
-            )
-            book.add("update", where, cause, d.worst, d.seen_on, n)
-            continue
-        book.add("update", where, cause, d.worst, d.seen_on, side)
-        codes.append(cause.code)
-    book.refix(where, codes, fix, side)
+        elif cause.code == "learning-rate" and book.step != 1 and not book.has(where, cause.code):
+            rates = f"{a.piece.lr:.6g} in {book.titles[0]} and {b.piece.lr:.6g} in {book.titles[1]}"
+            text = f"the learning rates start alike, but at step {book.step} they are {rates}"
+            cause = Cause("schedule", text, "")
+        side = int(bool(b.piece.l2))
+        if "l2" in names and book.sides[side].framework != "reference":
+            weights = [other[side].weight.name for other in alike]
+            fix = penalty_fix(book.sides[side], two[1 - side].reading.piece, weights)
+            cause = cause._replace(fix=fix)
+        else:
+            if len(alike) < len(everyone):
+                cause = cause._replace(text=f"{cause.text.rstrip('.')}. {scope(alike)}")
+            codes.append(cause.code)
+            mending |= dict.fromkeys(names, two)
+        worst = replace(difference.worst, quantity=whose(difference.worst, two[0]))
+        book.add("update", where, cause, worst, difference.seen_on, side)
+    if codes:
+        book.refix(where, codes, *new_optimizer(book, everyone, mending))
+
+
+def contrast(two: Two, names: Sequence[str]) -> list[Any]:
+    return [settings[name] for settings in comparable(*two) for name in names]
+
+
+def scope(alike: list[Two]) -> str:
+    names = [first.weight.name for first, _ in alike]
+    shown = names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"]
+    return f"That is for {listed(shown)} only."
+
+
+def new_optimizer(book: Book, everyone: list[Two], mending: dict[str, Two]) -> tuple[str, int]:
+    """The fix that makes these options alike for every parameter, and the side that it is for."""
+    names, shown = list(mending), next(iter(mending.values()))
+
+    def wanted(two: Two, side: int) -> ref.Optimizer:
+        own, other = two[side], two[1 - side]
+        theirs = comparable(own, other)[1]
+        taken = {name: theirs[name] for name in names}
+        if "l2" not in names and own.reading.piece.l2 != other.reading.piece.l2:
+            taken.pop("weight_decay", None)  # the penalty stands in for it here
+        piece = own.reading.having(taken).piece
+        if "weight_decay" in taken and not own.reading.piece.weight_decay:
+            piece = changed(piece, decay=other.reading.piece.decay)
+        if "l2" in names and piece.l2 and not piece.weight_decay:
+            piece = changed(piece, weight_decay=2 * piece.l2, decay="coupled")
+        return piece
+
+    @cache
+    def mended(side: int) -> Any:
+        each = {two[side].weight.name: wanted(two, side) for two in everyone}
+        return spelled_for_each(book.sides[side], each)
+
+    side = leaky_side([step.reading for step in shown], names)
+    if side is None and mended(1) and mended(0):
+        side, _ = book.easier(mended)
+    elif side is None:
+        side = 0 if mended(0) and book.sides[0].framework != "reference" else 1
+    if code := mended(side):
+        fix = code.text
+    else:
+        piece = wanted(shown, side)
+        alike = (two for two in everyone if options(wanted(two, side)) == options(piece))
+        weights = listed([two[side].weight.name for two in alike])
+        fix = f"{spelled(book.sides[side], piece).text}  # for {weights}"
+    moving = [step.operation.last_lr != step.reading.piece.lr for step in shown]
+    if "lr" in names and any(moving):
+        fix += f"  # with a schedule that gives this rate at step {book.step}"
+    elif moving[side]:
+        fix += "  # with your schedule in place of this step's rate"
+    return fix, side
 
 
 def whose(worst: Measure, step: Step) -> str:
@@ -156,30 +194,7 @@ def whose(worst: Measure, step: Step) -> str:
     return f"the {worst.quantity} for {step.weight.name}"
 
 
-def penalty_fix(side: Side, other: ref.Optimizer, steps: list[Step]) -> str:
-    l2 = other.l2 + (other.weight_decay / 2 if other.decay == "coupled" else 0)
-    names = listed([step.weight.name for step in steps])
-    if side.framework == "torch":
-        return f"{l2!r} * w.square().sum()  # as the loss's penalty on {names}"
-    exact = side.subject.dtype == "float64" and narrowed(l2) != l2
-    text = (
-        f"lambda w: {l2!r} * tf.reduce_sum(tf.square(w))"
-        if exact
-        else f"keras.regularizers.L2({l2!r})"
-    )
-    return f"{text if l2 else None}  # as the regularizer of {names}"
-
-
-def spelled(side: Side, piece: ref.Optimizer) -> Code:
-    if isinstance(piece, ref.Adam) and piece.weight_decay and piece.decay == "decoupled":
-        piece = ref.AdamW(**options(piece))
-    code = code_for(changed(piece, l2=0.0, l2_on="matrices"), side.framework, side.subject.dtype)
-    wide = side.framework == "tensorflow" and side.subject.dtype == "float64"
-    first = WIDEN["tensorflow"].partition(";")[0] + "; " if wide else ""
-    return code._replace(text=f"{first}optimizer = {code.text}")
-
-
-def unexplained(book: Book, where: str, two: tuple[Step, Step]) -> None:
+def unexplained(book: Book, where: str, two: Two) -> None:
     side = int(two[0].verified)
     if not two[1 - side].verified:
         raise book.sides[1].refusal(f"{where}: neither side does what its settings say")
@@ -190,7 +205,7 @@ def unexplained(book: Book, where: str, two: tuple[Step, Step]) -> None:
         book.add("update", where, cause, worst, side, side)
 
 
-def different_kinds(book: Book, where: str, two: tuple[Step, Step]) -> None:
+def different_kinds(book: Book, where: str, two: Two) -> None:
     operation = replace(two[1].operation, slots={}, results={"new value": two[1].weight.after})
     if failed := failure([operation], two[0].reading.acting):
         kinds = [step.reading.piece.kind for step in two]
@@ -203,31 +218,3 @@ def different_kinds(book: Book, where: str, two: tuple[Step, Step]) -> None:
         book.add(
             "update", where, cause, replace(failed[1], quantity=whose(failed[1], two[1])), 1, 1
         )
-
-
-def different_state(book: Book, where: str, pair: Pair, name: str, two: tuple[Step, Step]) -> bool:
-    """Whether the optimizers had been used before, and remember different things."""
-    a, b = (step.operation for step in two)
-    if a.t == b.t == 1 or not (a.slots or b.slots):
-        return False
-    w = b.exact(two[1].weight.value)
-    carried = {k: pair.carried(name, slot, w.shape) for k, slot in a.slots.items()}
-    wanted = replace(a, slots=carried, dtype=b.dtype).start(b.piece, w, slice(None))
-    held = b.start(b.piece, w, slice(None))
-    measures = [
-        measure(f"{two[1].weight.name}'s {k}", held[k].value.astype(b.dtype), wanted[k] * 1)
-        for k in held
-    ]
-    if isinstance(b.piece, ref.Adam) and a.t != b.t:
-        measures.append(Measure("count of steps", math.inf, (), b.t - 1, a.t - 1))
-    if all(m.passed for m in measures):
-        return False
-    side = int(b.t > 1)
-    text = f"{book.titles[side]}'s optimizer has been used before, and its state differs"
-    cause = Cause(
-        "optimizer-state",
-        text,
-        f"{spelled(book.sides[side], two[side].reading.piece).text}  # a new one",
-    )
-    book.add("update", where, cause, worst_of(measures), 1, side)
-    return True

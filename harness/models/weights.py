@@ -225,6 +225,9 @@ def report_frozen(book: Book, where: str, side: int, link: Link, name: str, othe
             "update", f"{where} {name}", Cause("not-in-optimizer", text, fix), worst, side, side
         )
     elif not any(code == "gradient-cut" for _, code in book.entries):
-        text = f"no gradient reaches {weight.name} in {title}: the graph is cut after it"
-        fix = "x  # in place of x.detach(), tf.stop_gradient(x), or code under no_grad"
+        cut = weight.cut_at or link.call
+        text = f"no gradient reaches {weight.name} in {title}: the graph is cut at {cut.name}"
+        fix = f"x  # in place of x.detach(), tf.stop_gradient(x) or no_grad, at {cut.name}"
+        if np.array_equal(cut.x, cut.y):  # it does nothing else
+            fix = f"{book.code(side, None, cut.x).text}  # in place of {cut.name}"
         book.add("backward", where, Cause("gradient-cut", text, fix), worst, side, side)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn, optim
 
 from .. import Array, label_of
-from ..traces import IMAGE_SIDES, Call, Noise, Trace, Unsupported, Weight, name_of
+from ..traces import IMAGE_SIDES, Call, Noise, Trace, Unsupported, Weight, mark_cut, name_of
 from . import build
+from .attachments import gradient_hooks
 from .borrowing import Borrower
 from .reading import read_optimizer
 from .tracing import LossWatcher, Tracer
@@ -45,9 +46,13 @@ class Subject:
         self.versions = {"torch": str(torch.__version__)}
         self.loss_name = None if loss is None else name_of(loss)
         self.optimizer_name = None if optimizer is None else name_of(optimizer)
-        scheduled = optimizer is not None and "initial_lr" in optimizer.param_groups[0]
-        self.schedule = "scheduler was not stepped, so its current rate was used" * scheduled
+        self.loss_extra = ""
         self.borrower = Borrower([model, *filter(owns, [loss])], optimizer)
+        self.schedule = ""
+        if self.borrower.schedulers:
+            self.schedule = "scheduler was followed for these steps only"
+        elif optimizer is not None and "initial_lr" in optimizer.param_groups[0]:
+            self.schedule = "scheduler was not stepped, so its current rate was used"
 
     def input_shapes(self) -> list[tuple[int, ...]]:
         """A module does not declare its input, so these are guesses from its layers."""
@@ -91,6 +96,8 @@ class Subject:
             if y is not None or upstream is not None:
                 values = [start, *(b for *_, b in chain)]
                 self.backward(trace, values, weights, y, upstream)
+                mark_cut(calls, lambda _, place: values[place + 1].grad_fn is not None)
+                self.accumulated(weights, update)
             if update:
                 self.step(weights)
             for tensor, (weight, flipped) in weights.items():
@@ -148,6 +155,15 @@ class Subject:
             if tensor in found:
                 weight.gradient = ours(found[tensor], flipped)
                 tensor.grad = (found[tensor] + penalty.get(tensor, 0)).contiguous()
+
+    @torch.no_grad()
+    def accumulated(self, weights: dict[Tensor, tuple[Weight, bool]], update: bool) -> None:
+        """Runs the hooks that `backward()` runs once a gradient is in place."""
+        for tensor, (weight, flipped) in reversed(weights.items()):
+            for hook in gradient_hooks(tensor) if tensor.grad is not None else ():
+                hook(tensor)
+                if not update and tensor.grad is not None:  # else the update shows what it did
+                    weight.gradient = ours(tensor.grad, flipped)
 
     def scored(self, output: Tensor, y: Array) -> Tensor:
         """Whole numbers are class indices if the loss takes them, and otherwise plain targets."""

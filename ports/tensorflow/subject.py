@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from .. import Array
-from ..traces import Call, Noise, Trace, Unsupported, Weight, name_of
+from ..traces import Call, Noise, Trace, Unsupported, Weight, mark_cut, name_of
 from . import build
+from .attachments import built_on, loss_extra, refuse_losses_on_data, refuse_stale
 from .borrowing import Borrower
 from .reading import read_loss, read_optimizer
-from .tracing import Node, Tracer, leaves
+from .tracing import Node, Tracer, replaced
 
 EXTRAS = ("use_ema", "gradient_accumulation_steps")  # of an optimizer; they cannot be judged
 Layout = Callable[[Any], Array]  # from Keras' layout of an array to ours
@@ -55,8 +56,9 @@ class Subject:
         self.device = next(gpus, "cpu")
         self.versions = {"tensorflow": tf.__version__, "keras": keras.__version__}
         self.loss_name = None if self.loss is None else name_of(self.loss)
-        if self.compiled and model.get_compile_config().get("loss_weights"):
-            self.loss_name = f"{self.loss_name} with loss_weights"
+        self.loss_extra = loss_extra(model) if self.compiled else ""
+        if self.loss_extra:
+            self.loss_name = f"{self.loss_name} with {self.loss_extra}"
         scheduled = optimizer is not None and not isinstance(
             optimizer.learning_rate, keras.Variable
         )
@@ -86,9 +88,8 @@ class Subject:
             raise Unsupported(f"the train_step of {self.model.name}: pass its loss and optimizer")
         if update and self.extras:
             raise Unsupported(f"the optimizer {self.optimizer_name} with {self.extras[0]}")
-        for layer in leaves(self.model) if y is not None else ():
-            if layer.activity_regularizer:
-                raise Unsupported(f"the activity_regularizer of {layer.name}")
+        if update:
+            refuse_stale(self.model, self.borrower.optimizer, self.compiled)
         with self.borrower.borrowed(), warnings.catch_warnings(action="ignore"):
             before = {id(w): w.value.read_value() for w in self.model.weights}
             with tf.GradientTape(persistent=True) as tape:
@@ -105,7 +106,11 @@ class Subject:
                 weight.trainable = any(variable is w for w in trained)
             if y is not None or upstream is not None:
                 values = [start, *(node.y for node in chain)]
+                if y is not None:
+                    refuse_losses_on_data(self.model, tape, values)
                 totals = self.backward(trace, tape, values, weights, y, upstream)
+                variables = {weight: variable for variable, weight, _ in weights.values()}
+                mark_cut(calls, lambda w, n: tape.gradient(values[n + 1], variables[w]) is not None)
                 if update:
                     self.step(weights, totals)
             for variable, weight, layout in weights.values():
@@ -163,7 +168,7 @@ class Subject:
         assert optimizer is not None
         spec = read_optimizer(optimizer, self.dtype)
         pairs = [(g, w) for g, w in zip(totals, trained, strict=True) if g is not None]
-        places = {id(w): place for place, w in enumerate(trained)}
+        places = {id(w): place for place, w in enumerate(built_on(optimizer, self.model))}
         stepped = [(places[id(w)], *weights[id(w)][1:]) for _, w in pairs if id(w) in weights]
 
         def slots(place: int, layout: Layout) -> dict[str, Array]:
@@ -172,7 +177,8 @@ class Subject:
         for place, weight, layout in stepped:
             weight.optimizer, weight.slots = spec, slots(place, layout)
             weight.t = int(optimizer.iterations.numpy()) + 1
-        optimizer.apply([g for g, _ in pairs], [w for _, w in pairs])
+        with replaced(optimizer, "loss_scale_factor", None):  # `fit` multiplies by it, to cancel it
+            optimizer.apply_gradients(pairs)
         for place, weight, layout in stepped:
             weight.slots_after = slots(place, layout)
 

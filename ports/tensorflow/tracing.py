@@ -58,8 +58,8 @@ def leaves(layer: keras.Layer) -> Iterator[keras.Layer]:
 
 
 @contextmanager
-def replaced(layer: keras.Layer, name: str, stand_in: Any) -> Iterator[None]:
-    own = vars(layer)
+def replaced(owner: Any, name: str, stand_in: Any) -> Iterator[None]:
+    own = vars(owner)
     kept = {name: own[name]} if name in own else {}
     own[name] = stand_in
     try:
