@@ -1,5 +1,6 @@
 """Pairs of small models written as code, so that a printed fix can be pasted into them."""
 
+import ast
 import re
 from dataclasses import dataclass, field
 
@@ -93,7 +94,9 @@ class Pair:
             int(n) for n in re.findall(r"(?:of |after |remove |before )(?:layer)?(\d+)", remark)
         ]
         if remark.startswith("in place of"):
-            half.layers[places[0]] = code
+            codes = map(ast.unparse, ast.parse(f"({code},)", mode="eval").body.elts)
+            for place, each in zip(places, codes, strict=False):
+                half.layers[place] = each
         elif remark.startswith("insert after"):
             half.layers.insert(places[0] + 1, code)
         elif remark.startswith("before") and places:

@@ -191,6 +191,8 @@ def test_dropout_stuck_in_one_mode(training):
     [finding] = check(ours[0], theirs, IMAGE).findings
     assert (finding.code, finding.side) == ("wrong-mode", "Keras")
     assert "training=training" in finding.fix
+    theirs.forced = None  # as the fix says
+    assert check(ours[0], theirs, IMAGE).agrees
 
 
 def test_a_difference_that_the_data_never_reaches_is_said():

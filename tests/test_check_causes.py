@@ -65,6 +65,10 @@ FAULTS = {
     "scale-on-one-side": lambda: layers("nn.LayerNorm(4)", "L.LayerNormalization(epsilon=1e-5, scale=False)"),
     "layer-on-one-side": lambda: after_dense("nn.ReLU()", ""),
     "layer-on-one-side/second": lambda: after_dense("", "L.Dropout(0.5)"),
+    "layer-order": lambda: after_dense("nn.LayerNorm(3, 1e-3) | nn.ReLU()", "L.ReLU() | L.LayerNormalization()"),
+    "layer-order/second": lambda: after_dense("nn.Tanh() | nn.LayerNorm(3, 1e-3)", "L.LayerNormalization() | L.Activation('tanh')"),
+    "gradient-cut": lambda: layers(f"{SQUARE[0]} | {DENSE[0]}", f"{SQUARE[1]} | L.Lambda(tf.stop_gradient) | {DENSE[1]}"),
+    "gradient-cut/in PyTorch": lambda: after_dense("nn.Tanh() | Apply(torch.detach)", "L.Activation('tanh')"),
     "different-layer": lambda: after_dense("nn.ReLU()", "L.Activation('tanh')"),
     "different-layer/pool": lambda: layers(f"{CONV[0]} | nn.MaxPool2d(2)", f"{CONV[1]} | L.AveragePooling2D(2)", x=IMAGE),
     "frozen": lambda: Pair((DENSE[0], "None", "None", "model.requires_grad_(False)"), (DENSE[1],)),
@@ -168,6 +172,65 @@ def test_independent_faults_are_separate_findings_in_the_order_of_computing():
     for finding in findings:
         pair.paste(finding)
     assert pair.check().agrees
+
+
+def grouped(kind, bias, rest):
+    return f"optim.{kind}([dict(params=[model[0].weight, *model[1:].parameters()]), dict(params=[model[0].bias], {bias})], {rest})"
+
+
+ADAMW = "0.1, eps=1e-20, weight_decay=0.1", "K.AdamW({}, 0.1, epsilon=1e-20)".format
+SPARE = "optimizer.exclude_from_weight_decay(var_names=['bias'])"
+TWO_LAYERS = [f"{square} | {dense}" for square, dense in zip(SQUARE, DENSE, strict=True)]
+L2 = "L.Dense(3, kernel_regularizer=keras.regularizers.L2(0.1), bias_regularizer=keras.regularizers.L2(0.1))"
+
+
+def per_parameter(torch, keras, *after, model=DENSE, **how):
+    return Pair((model[0], MSE[0], torch), (model[1], MSE[1], keras, *after), y=TARGET, **how)
+
+
+@pytest.mark.parametrize(
+    ("make", "codes", "side", "shown"),
+    [
+        (lambda: per_parameter(grouped("AdamW", "weight_decay=0", ADAMW[0]), ADAMW[1](0.1)), ["weight-decay"], "Keras", "var_names=['bias']"),
+        (lambda: per_parameter(grouped("AdamW", "weight_decay=0", ADAMW[0]), ADAMW[1](0.1), model=TWO_LAYERS), ["weight-decay"], "Keras", "var_list=[model.get_layer('layer0').bias]"),
+        (lambda: per_parameter(grouped("AdamW", "weight_decay=0", ADAMW[0]), ADAMW[1](0.2), SPARE), ["learning-rate"], "Keras", "var_names=['bias']"),
+        (lambda: per_parameter(f"optim.AdamW(params, {ADAMW[0]})", ADAMW[1](0.1), SPARE), ["weight-decay"], "Keras", "weight_decay=0.1"),
+        (lambda: per_parameter(grouped("SGD", "weight_decay=0", "0.1, weight_decay=0.1"), "K.SGD(0.1, weight_decay=0.1)"), ["weight-decay"], "Keras", "var_names=['bias']"),
+        (lambda: per_parameter(grouped("SGD", "lr=0.5", "0.1"), "K.SGD(0.1)"), ["learning-rate"], "PyTorch", "model.parameters(), lr=0.1"),
+        (lambda: per_parameter(grouped("SGD", "lr=0.5", "0.1"), "K.SGD(0.2)"), ["learning-rate"], "PyTorch", "model.parameters(), lr=0.2"),
+        (lambda: per_parameter(grouped("AdamW", "lr=0.5", ADAMW[0]), ADAMW[1](0.1), SPARE), ["learning-rate", "weight-decay"], "PyTorch", "{'params': [model[0].bias], 'weight_decay': 0.0}"),
+        (lambda: per_parameter("optim.SGD(params, 0.1, weight_decay=0.1)", "K.SGD(0.2)", model=(DENSE[0], L2)), ["learning-rate", "l2-penalty"], "Keras", "SGD(learning_rate=0.1)"),
+    ],
+)  # fmt: skip
+def test_a_fix_holds_for_every_parameter(make, codes, side, shown):
+    pair = make()
+    findings = pair.check().findings
+    assert [(f.code, f.side) for f in findings] == [(code, side) for code in codes]
+    assert shown in findings[0].fix
+    for finding in findings:
+        pair.paste(finding)
+    assert pair.check().agrees
+
+
+def test_a_kernel_regularizer_against_a_decay_of_biases_too():
+    dense = DENSE[0], "L.Dense(3, kernel_regularizer=keras.regularizers.L2(0.05))"
+    pair = per_parameter("optim.SGD(params, 0.1, 0.9, weight_decay=0.1)", "K.SGD(0.1, 0.9)", model=dense)  # fmt: skip
+    [finding] = pair.check().findings
+    assert "{'params': [model[0].bias], 'weight_decay': 0.0}" in finding.fix
+    pair.paste(finding)
+    assert pair.check().agrees
+
+
+def test_a_setting_of_some_parameters_says_which():
+    [finding] = per_parameter(grouped("SGD", "lr=0.5", "0.1"), "K.SGD(0.1)").check().findings
+    assert finding.cause.endswith("That is for 0.bias only.")
+
+
+def test_biases_spared_from_decay_agree_with_no_note_though_they_start_at_zero():
+    zero = "first[0].bias.data.zero_(); model.layers[0].bias.assign(np.zeros(3))"
+    torch = grouped("AdamW", "weight_decay=0", ADAMW[0])
+    report = per_parameter(torch, ADAMW[1](0.1), SPARE, zero).check()
+    assert report.agrees and not report.notes, report
 
 
 def test_momentum_parts_when_the_rate_changes():

@@ -47,14 +47,6 @@ def test_faults_that_no_setting_shows(layers, code, stage):
     assert ("unknown" in finding.cause) == (code == "unknown")
 
 
-def test_layers_in_another_order():
-    norm, model = nn.BatchNorm1d(4), sequential()
-    [finding] = check(
-        relayered(model, norm, nn.ReLU()), relayered(model, nn.ReLU(), norm), ROWS
-    ).findings
-    assert finding.code == "layer-order"
-
-
 def test_a_reshape_where_a_transpose_was_needed():
     conv = nn.Conv2d(2, 3, 3)
     right = nn.Sequential(Apply(lambda x: x.permute(0, 3, 1, 2)), conv)

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import re
 import select
 import signal
 from io import StringIO
 
 import pytest
-from running import SIDES, as_json, command, program, start
+from running import ROOT, SIDES, as_json, command, program, start
 
 ESCAPE = "\x1b"
 PATIENCE = 120  # seconds before a test gives up on a process that hangs
@@ -234,3 +235,11 @@ def test_a_worker_that_dies_is_exit_2_and_ends_the_other(tmp_path):
         assert (process.returncode, out) == (2, "")
         assert "crashed (Killed" in err
         assert all_gone()
+
+
+def test_the_readme_shows_the_real_output(default):
+    def lines(text):  # without the columns that measure the last bits
+        return [re.sub(r" +\S+ +\d+%$|\d+%", "", line) for line in text.strip().splitlines()]
+
+    shown = (ROOT / "README.md").read_text("utf-8").split("```text\n")[1].split("```")[0]
+    assert lines(shown) == lines(default.stdout)
