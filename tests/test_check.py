@@ -56,6 +56,7 @@ SAME = {
     "softmax over channels": lambda: images("nn.Softmax(1)", "L.Softmax()"),
     "dropout after a flatten": lambda: images("nn.Flatten() | nn.Dropout(0.3) | nn.Linear(128, 2)", "L.Flatten() | L.Dropout(0.3) | L.Dense(2)"),
     "dropout of channels": lambda: images("nn.Dropout2d(0.3)", "L.SpatialDropout2D(0.3)"),
+    "in place, on a view alone": lambda: Pair((f"{LINEAR} | Apply(lambda x: x.view(len(x), -1).relu_().view(x.size(0), -1))",), ("L.Dense(3, 'relu')",)),
     "swish by hand": lambda: Pair((f"{LINEAR} | Apply(lambda x: x * torch.sigmoid(x))",), ("L.Dense(3, 'swish')",)),
     "normalising by hand": lambda: Pair((f"Apply(lambda x: (x - 0.5) / 0.25) | {LINEAR}",), (f"L.Rescaling(4, -2) | {DENSE}",)),
     "a layer as the activation": lambda: Pair((f"{LINEAR} | nn.LeakyReLU(0.3) | nn.Identity()",), ("L.Dense(3, L.LeakyReLU()) | L.Dropout(0.0)",)),

@@ -10,7 +10,7 @@ from pairs import Apply
 from small_models import IMAGE, ROWS, relayered, sequential
 from torch import nn
 
-from gradparity import assert_agree, check, convert, copy_weights
+from gradparity import CannotCompare, assert_agree, check, convert, copy_weights
 from gradparity.ports.tensorflow.build import precision
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -78,3 +78,28 @@ def test_assert_agree_fails_with_the_findings_and_none_of_our_frames():
         entry.reprfileloc.path.endswith("test_check_faults.py")
         for entry in shown.reprtraceback.reprentries
     ] == [True]
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.view_as(x))
+    backward = staticmethod(lambda _, dy: -dy)
+
+
+def test_a_layer_that_changes_only_the_gradient():
+    plain = sequential()
+    reversing = relayered(plain, Apply(Reversal.apply))
+    [finding] = check(plain, reversing, ROWS).findings
+    assert (finding.code, finding.stage, finding.where) == (
+        "constant-factor",
+        "backward",
+        "1 (Apply)",
+    )
+    with pytest.raises(CannotCompare, match="each has a gradient rule of its own"):
+        check(reversing, reversing, ROWS)
+
+
+def test_inference_runs_without_gradients_as_it_does_for_real():
+    plain = sequential()
+    shortcut = relayered(plain, Apply(lambda x: x if x.requires_grad else x.relu()))
+    [finding] = check(plain, shortcut, ROWS).findings
+    assert (finding.code, finding.step) == ("layer-on-one-side", None)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from keras import layers as L
-from pairs import data
+from pairs import Apply, data
 from small_models import ROWS, TARGET, sequential, trained
 from torch import nn
 
@@ -21,6 +21,21 @@ class Residual(nn.Module):
 
     def forward(self, x):
         return x + self.inner(x)
+
+
+def through(change):
+    """A layer that changes its input in place, and returns that input."""
+    return Apply(lambda x: (change(x), x)[1])
+
+
+class Tempered(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense, self.heat = L.Dense(3), self.add_weight((), "ones", name="heat")
+        self(ROWS)
+
+    def call(self, x):
+        return self.dense(x) * self.heat
 
 
 def keras_residual(join):
@@ -39,6 +54,13 @@ def keras_residual(join):
         (lambda: sequential(shared := nn.Linear(4, 4), shared), "more than once"),
         (lambda: nn.LSTM(4, 3), "the tuple that LSTM returns"),
         (lambda: nn.Sequential(nn.Embedding(9, 4)), r"cannot judge 0 \(Embedding\)"),
+        (lambda: sequential(through(lambda x: x[:, :2].relu_())), "relu_ in 1 .* through a view"),
+        (lambda: sequential(through(lambda x: x.data.clamp_(0, 1))), "clamp_ in 1"),
+        (lambda: sequential(Apply(lambda x: x * (torch.rand(()) < 2))), "1 .* draws random"),
+        (lambda: sequential(Apply(lambda x: x if np.random.rand() < 2 else -x)), "draws random"),
+        (lambda: sequential(Apply(lambda x: x.bfloat16().float())), "1 .* computes in bfloat16"),
+        (Tempered, "heat: it is trained, but used outside any layer"),
+        (lambda: keras.Sequential([keras.Input((4,)), L.Masking(name="gaps")]), "gaps"),
         (lambda: sequential().half(), "float16"),
         (
             lambda: keras_residual(lambda a, b: L.Add(name="skip")([a, b])),

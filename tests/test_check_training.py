@@ -187,3 +187,106 @@ def test_a_float64_loss_that_is_returned_as_float32():
     near = model(torch.tensor(ROWS)).detach().numpy() + 1e-4 * np.sign(TARGET)
     rounded = model, lambda output, y: nn.MSELoss()(output, y).float()
     assert codes(check((model, nn.MSELoss()), rounded, ROWS, near)) == ["float32"]
+
+
+def hooked_on_each(model, hook):
+    return [weight.register_hook(hook) for weight in model.parameters()]
+
+
+def test_a_hook_that_clips_is_clipping():
+    ours, theirs = twins()
+    hooked_on_each(ours, lambda g: g.clamp(-0.01, 0.01))
+    optimizer = optim.SGD(ours.parameters(), 0.1)
+    assert checked(ours, optimizer, theirs, K.SGD(0.1, clipvalue=0.01)).agrees
+
+
+def test_any_other_gradient_hook_is_named():
+    ours, theirs = twins()
+    [handle, *_] = hooked_on_each(ours[0], lambda g: g * 0.1 if g.ndim == 2 else None)
+    optimizer = optim.SGD(ours.parameters(), 0.1)
+    [finding] = checked(ours, optimizer, theirs, K.SGD(0.1)).findings
+    assert finding.code == "gradient-hook" and "0.weight" in finding.cause
+    exec(finding.fix, {"handle": handle})
+    assert checked(ours, optimizer, theirs).agrees
+
+
+class Annealing(nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, x):
+        y = x * float(self.scale)
+        if self.training:
+            self.scale *= 0.5
+        return y
+
+
+@pytest.mark.parametrize("scale", [1.0, torch.tensor(1.0)])
+def test_a_layers_own_state_lasts_between_steps_and_no_longer(scale):
+    ours, theirs = twins()
+    ours.insert(2, layer := Annealing(scale))
+    [finding] = checked(ours, optim.SGD(ours.parameters(), 0.1), theirs, K.SGD(0.1)).findings
+    assert (finding.code, finding.step, layer.scale) == ("layer-on-one-side", 2, 1)
+
+
+def test_an_optimizers_own_state_lasts_between_steps_and_no_longer():
+    class Decaying(optim.SGD):
+        def __init__(self, weights):
+            super().__init__(weights, 0.1)
+            self.history = {"rates": [0.1]}
+
+        def step(self):
+            super().step()
+            self.history["rates"].append(self.history["rates"][-1] / 2)
+            self.param_groups[0]["lr"] = self.history["rates"][-1]
+
+    ours, theirs = twins()
+    optimizer = Decaying(ours.parameters())
+    assert checked(ours, optimizer, theirs, K.SGD(K.schedules.ExponentialDecay(0.1, 1, 0.5))).agrees
+    assert (optimizer.history, optimizer.param_groups[0]["lr"]) == ({"rates": [0.1]}, 0.1)
+
+
+def test_a_layer_that_a_hook_freezes():
+    ours, theirs = twins()
+    optimizer = optim.SGD(ours.parameters(), 0.1)
+    optimizer.register_step_post_hook(lambda *_: ours[0].requires_grad_(False))
+    [finding] = checked(ours, optimizer, theirs, K.SGD(0.1)).findings
+    assert (finding.code, finding.step, ours[0].weight.requires_grad) == ("frozen", 2, True)
+
+
+def test_a_keras_layers_counter_is_put_back():
+    class Counting(L.Layer):
+        calls = steps = 0
+
+        def call(self, x, training=False):
+            self.calls += 1
+            if training:
+                self.steps += 1
+            return x
+
+    ours, theirs = twins(layer := Counting())
+    calls = layer.calls
+    assert checked(ours, optim.SGD(ours.parameters(), 0.1), theirs, K.SGD(0.1)).agrees
+    assert (layer.calls, layer.steps) == (calls, 0)
+
+
+def test_a_loss_that_uses_more_than_the_output_is_refused():
+    ours, kept, variance = sequential(nn.Tanh()), {}, nn.Parameter(torch.zeros(()))
+    ours[1].register_forward_hook(lambda *call: kept.update(hidden=call[-1]))
+    optimizer = optim.SGD([*ours.parameters(), variance], 0.1)
+    for extra, named in [
+        (lambda: variance, "a parameter of its own"),
+        (lambda: kept["hidden"].abs().mean(), r"the output of 1 \(Tanh\)"),
+    ]:
+        side = ours, lambda output, y, extra=extra: nn.MSELoss()(output, y) + extra(), optimizer
+        with pytest.raises(CannotCompare, match=f"it also depends on {named}"):
+            check(side, side, ROWS, TARGET)
+
+
+@pytest.mark.parametrize("method", ["train_step", "predict_step"])
+def test_a_step_replaced_on_the_model_itself_is_refused(method):
+    ours, theirs = twins()
+    setattr(theirs, method, lambda data: data)
+    with pytest.raises(CannotCompare, match=f"the {method} of"):
+        checked(ours, optim.SGD(ours.parameters(), 0.1), theirs, K.SGD(0.1))

@@ -93,3 +93,16 @@ def test_a_cap_that_the_example_never_reaches_is_kept():
     x = data(5, 4).astype("float32")
     ported = convert(model, "keras", x / 100)
     np.testing.assert_allclose(ported(x * 100), model(torch.tensor(x * 100)).detach(), atol=1e-4)
+
+
+def test_a_parameter_that_cannot_be_carried_is_refused():
+    class Tempered(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 3)
+            self.heat = nn.Parameter(torch.zeros(()))
+
+        def forward(self, x):
+            return super().forward(x) * self.heat.exp()
+
+    with pytest.raises(CannotCompare, match="Tempered"):
+        copy_weights(nn.Sequential(Tempered()), nn.Sequential(Tempered()), np.ones((2, 4)))

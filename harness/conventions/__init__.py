@@ -16,7 +16,8 @@ CONVENTIONS = [*layers.CONVENTIONS, *losses.CONVENTIONS, *optimizers.CONVENTIONS
 
 
 def of(piece: Piece) -> list[Convention]:
-    return [convention for convention in CONVENTIONS if piece.kind in convention.kinds]
+    kind = getattr(piece, "kind", None)  # a mere rearrangement has none
+    return [convention for convention in CONVENTIONS if kind in convention.kinds]
 
 
 def settings_text(settings: Spec) -> str:

@@ -11,8 +11,8 @@ from ..report import Curves, Report, Table
 from ..siblings import ports
 from ..siblings import reference as ref
 from . import table
-from .book import Book
-from .chain import Link, Move
+from .book import Book, both
+from .chain import MOVE, Link, Move
 from .head import Ending, penalty_of, read_ending, tail_of
 from .inputs import open_models
 from .interpreting import read_chain
@@ -123,13 +123,17 @@ class Check:
         book = self.book
         bodies = self.bodies(chains)
         for_each(Link.verify, [*chains[0], *chains[1]], Link.size)
+        odd = [[x.name for x in chain if x.kind == MOVE and not x.verified] for chain in chains]
+        if all(odd):
+            where = both(names[0] for names in odd)
+            raise CannotCompare(f"cannot judge {where}: each has a gradient rule of its own")
         for side, chain in enumerate(chains):
             for link in chain:
                 require_finite(book, side, link)
                 if not link.verified and (isinstance(link.layer, Move) or link not in bodies[side]):
                     blame(book, link.name, side, link, link.reading)  # it has no twin to go by
         pairs, output_mapping = pair_chains(bodies[0], bodies[1], self.opening.labels)
-        if book.step == 1:
+        if book.step:  # at every step, since a hook may freeze a layer
             for book.position, pair in enumerate(pairs):
                 if pair.a and pair.b and pair.a.kind == pair.b.kind:
                     compare_training(book, pair, self.updates)

@@ -127,10 +127,10 @@ def fold(pad: Call, call: Call) -> Call | None:
 
 def read_chain(trace: ports.traces.Trace, side: Side) -> list[Link]:
     """The links, not yet verified."""
-    calls = list(known_calls(trace.calls, side))
-    for call in calls:
+    for call in trace.calls:
         if call.y.dtype not in (np.float32, np.float64):
             raise side.refusal(f"{call.name}: it computes in {call.y.dtype}")
+    calls = list(known_calls(trace.calls, side))
     links = [link_of(call) for call in with_padding_folded(calls, side)] or [link_of(calls[0])]
     for link in links:
         if link.call.spec and link.call.spec.get("doubtful") and not plausible(link):

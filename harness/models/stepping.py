@@ -151,9 +151,14 @@ class Reader:
         if told.piece.weight_decay:  # Keras does not tell which variables it was told to spare
             bases += [base.having({"weight_decay": 0.0}) for base in bases]
         known = [base.having(self.learned) for base in bases]
-        others = itertools.chain(
+        others: Iterator[Reading] = itertools.chain(
             known, bases, *(alternatives(base, operation.dtype) for base in bases)
         )
+        if step.weight.used_gradient is not None and not np.array_equal(
+            step.weight.used_gradient,
+            step.weight.gradient,  # type: ignore[arg-type]
+        ):  # a hook that scales the gradient must not pass for another learning rate
+            others = (other for other in others if other.piece.lr == told.piece.lr)
         before = self.learned
         if better := first_that_fits([operation], others):
             own = told.settings()

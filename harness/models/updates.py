@@ -201,8 +201,22 @@ def unexplained(book: Book, where: str, two: Two) -> None:
     operation = replace(two[side].operation, piece=two[1 - side].reading.acting)
     if failed := failure([operation], operation.piece):
         worst = replace(failed[1], quantity=whose(failed[1], two[side]))
-        cause = diagnose(operation, [failed[1]], ("the other side", "this one"))
+        cause = hooked(two[side]) or diagnose(
+            operation, [failed[1]], ("the other side", "this one")
+        )
         book.add("update", where, cause, worst, side, side)
+
+
+def hooked(step: Step) -> Cause | None:
+    """Whether the step is right for the gradient as a hook left it."""
+    if (used := step.weight.used_gradient) is None:
+        return None
+    gradients = list(step.operation.gradients)
+    gradients[step.operation.place] = used
+    if not replace(step.operation, gradients=gradients).reproduced_by(step.reading.acting):
+        return None
+    text = f"a hook changes the gradient of {step.weight.name} before the step"
+    return Cause("gradient-hook", text, "handle.remove()  # the handle that registering it gave")
 
 
 def different_kinds(book: Book, where: str, two: Two) -> None:

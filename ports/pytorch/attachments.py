@@ -3,23 +3,51 @@
 import inspect
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor, nn, optim
 from torch.optim.lr_scheduler import LRScheduler
 
 LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "keras", "tensorflow"}
 
 
-def gradient_hooks(tensor: Tensor) -> list[Any]:
-    """Its post-accumulate-grad hooks. Only a new hook's handle leads to them."""
+def gradient_hooks(tensor: Tensor) -> tuple[dict[int, Any], dict[int, Any]]:
+    """The hooks that get its gradient, and those that run once that is in `grad`. Only a new
+    hook's handle leads to them."""
     if not (tensor.requires_grad and tensor.is_leaf):
-        return []
-    with tensor.register_post_accumulate_grad_hook(print) as handle:
-        hooks = handle.hooks_dict_ref()
-    return list(hooks.values())
+        return {}, {}
+    with (
+        tensor.register_hook(print) as early,
+        tensor.register_post_accumulate_grad_hook(print) as late,
+    ):
+        return early.hooks_dict_ref(), late.hooks_dict_ref()
+
+
+@contextmanager
+def held_back(hooks: list[dict[int, Any]]) -> Iterator[None]:
+    kept = [dict(each) for each in hooks]
+    try:
+        for each in hooks:
+            each.clear()
+        yield
+    finally:
+        for each, content in zip(hooks, kept, strict=True):
+            each.update(content)
+
+
+@torch.no_grad()
+def accumulate(tensor: Tensor, gradient: Tensor) -> None:
+    """Puts a gradient in place as `backward()` does, through the tensor's hooks."""
+    early, late = gradient_hooks(tensor)
+    for hook in list(early.values()):
+        gradient = gradient if (changed := hook(gradient)) is None else changed
+    tensor.grad = gradient.contiguous()
+    for hook in list(late.values()):
+        hook(tensor)
 
 
 def hooks_of(owner: nn.Module | optim.Optimizer) -> Iterator[Any]:
@@ -27,7 +55,8 @@ def hooks_of(owner: nn.Module | optim.Optimizer) -> Iterator[Any]:
         if isinstance(held, dict):
             yield from (x for x in held.values() if callable(x) and not isinstance(x, nn.Module))
     for weight in owner.parameters(recurse=False) if isinstance(owner, nn.Module) else ():
-        yield from gradient_hooks(weight)
+        for hooks in gradient_hooks(weight):
+            yield from hooks.values()
 
 
 def within_reach(hooks: Iterable[Any]) -> list[Any]:

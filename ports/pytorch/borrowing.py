@@ -3,8 +3,7 @@
 A deep copy of the model would not do: a loss or hook that closes over it would see the original.
 """
 
-import copy
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,70 +14,71 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from .attachments import hooks_of, within_reach
 
-
-def on_cpu(value: Any) -> Any:
-    return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
+CONTAINERS = (dict, OrderedDict, defaultdict, list, set)
 
 
-def copied_state(optimizer: optim.Optimizer) -> dict[str, Any]:
-    groups = [
-        {name: on_cpu(value) for name, value in group.items()}
-        | dict.fromkeys({"capturable"} & set(group), False)
-        for group in optimizer.param_groups
-    ]
-    state = defaultdict[Tensor, Any](dict)
-    for weight, slots in optimizer.state.items():
-        state[weight] = {name: on_cpu(value) for name, value in slots.items()}
-    return {"state": state, "param_groups": groups}
+class State:
+    """What some objects hold at this moment: attributes, containers to any depth, and tensors."""
+
+    def __init__(self, owners: list[Any]) -> None:
+        self.contents: list[tuple[Any, Any]] = []
+        self.tensors: dict[Tensor, tuple[Tensor, bool, Tensor | None]] = {}
+        waiting: list[Any] = [vars(owner) for owner in owners]
+        seen = set()
+        while waiting:
+            thing = waiting.pop()
+            if type(thing) in CONTAINERS and id(thing) not in seen:
+                seen.add(id(thing))
+                self.contents.append((thing, thing.copy()))
+                waiting += thing.values() if isinstance(thing, dict) else thing
+            elif type(thing) is tuple:
+                waiting += thing
+            elif isinstance(thing, Tensor) and is_swappable(thing):
+                self.tensors[thing] = thing.data, thing.requires_grad, thing.grad
+
+    def on_cpu_copies(self) -> "State":
+        for tensor, (data, trains, _) in self.tensors.items():
+            self.tensors[tensor] = data.to("cpu", copy=True), trains, None
+        return self
+
+    def restore(self, gradients: bool) -> None:
+        for container, content in self.contents:
+            container.clear()
+            (container.extend if type(container) is list else container.update)(content)
+        for tensor, (data, trains, gradient) in self.tensors.items():
+            tensor.grad = None  # which must never be on another device than the data
+            tensor.data, tensor.requires_grad = data, trains
+            tensor.grad = gradient if gradients else None
+
+
+def is_swappable(tensor: Tensor) -> bool:
+    return tensor.is_leaf and not nn.parameter.is_lazy(tensor) and not tensor.is_inference()
 
 
 class Borrower:
     """Also borrows what the hooks reach: a scheduler that one steps, or an averaged model."""
 
     def __init__(self, modules: list[nn.Module], optimizer: optim.Optimizer | None) -> None:
-        given: list[Any] = [
-            *(part for m in modules for part in m.modules()),
-            *filter(None, [optimizer]),
-        ]
-        found = [*given, *within_reach(hook for owner in given for hook in hooks_of(owner))]
+        given: list[Any] = [part for module in modules for part in module.modules()]
+        given += filter(None, [optimizer])
+        found = within_reach(hook for owner in given for hook in hooks_of(owner))
         parts = (part for x in found if isinstance(x, nn.Module) for part in x.modules())
-        self.modules = list(dict.fromkeys(parts))
-        self.optimizers = {x: copied_state(x) for x in found if isinstance(x, optim.Optimizer)}
-        self.schedulers = {x: dict(vars(x)) for x in found if isinstance(x, LRScheduler)}
-        held = [t for m in self.modules for t in (*m.parameters(False), *m.buffers(False))]
-        held += [t for x in self.optimizers for group in x.param_groups for t in group["params"]]
-        self.data = {tensor: on_cpu(tensor) for tensor in dict.fromkeys(held)}
+        self.owners = list(dict.fromkeys([*given, *found, *parts]))
+        self.steps_a_scheduler = any(isinstance(x, LRScheduler) for x in found)
+        self.ours = State(self.owners).on_cpu_copies()
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        owners = [*self.modules, *self.optimizers, *self.schedulers]
-        attributes = [dict(vars(owner)) for owner in owners]
-        containers = [v for kept in attributes for v in kept.values() if isinstance(v, dict | list)]
-        contents = [copy.copy(container) for container in containers]
-        theirs = {tensor: (tensor.data, tensor.grad) for tensor in self.data}
+    def borrowed(self, carry_over: bool) -> Iterator[None]:
+        """With `carry_over`, the next loan starts from where this one ends."""
+        theirs = State(self.owners)
         try:
-            for tensor, data in self.data.items():
-                tensor.grad, tensor.data = None, data
-            for module in self.modules:  # tensors that are plain attributes
-                plain = {k: v for k, v in vars(module).items() if isinstance(v, Tensor)}
-                vars(module).update({k: on_cpu(v) for k, v in plain.items() if not v.is_cpu})
-            for owner, state in (*self.optimizers.items(), *self.schedulers.items()):
-                vars(owner).update(state)
-            with (
-                torch.random.fork_rng(devices=[]),
-                torch.inference_mode(False),
-                torch.enable_grad(),
-            ):
+            self.ours.restore(gradients=False)
+            for owner in self.owners:
+                for group in owner.param_groups if isinstance(owner, optim.Optimizer) else ():
+                    group.update(dict.fromkeys({"capturable"} & set(group), False))  # GPU only
+            with torch.inference_mode(False), torch.enable_grad():
                 yield
-            self.data = {tensor: tensor.data for tensor in self.data}
-            self.schedulers = {x: dict(vars(x)) for x in self.schedulers}
+            if carry_over:
+                self.ours = State(self.owners)
         finally:
-            for tensor, (data, gradient) in theirs.items():
-                tensor.grad = None
-                tensor.data, tensor.grad = data, gradient
-            for owner, kept in zip(owners, attributes, strict=True):
-                vars(owner).clear()
-                vars(owner).update(kept)
-            for container, content in zip(containers, contents, strict=True):
-                container.clear()
-                (container.update if isinstance(container, dict) else container.extend)(content)
+            theirs.restore(gradients=True)

@@ -12,7 +12,7 @@ from torch import Tensor, nn, optim
 from .. import Array, label_of
 from ..traces import IMAGE_SIDES, Call, Noise, Trace, Unsupported, Weight, mark_cut, name_of
 from . import build
-from .attachments import gradient_hooks
+from .attachments import accumulate, gradient_hooks, held_back
 from .borrowing import Borrower
 from .reading import read_optimizer
 from .tracing import LossWatcher, Tracer
@@ -49,7 +49,7 @@ class Subject:
         self.loss_extra = ""
         self.borrower = Borrower([model, *filter(owns, [loss])], optimizer)
         self.schedule = ""
-        if self.borrower.schedulers:
+        if self.borrower.steps_a_scheduler:
             self.schedule = "scheduler was followed for these steps only"
         elif optimizer is not None and "initial_lr" in optimizer.param_groups[0]:
             self.schedule = "scheduler was not stepped, so its current rate was used"
@@ -70,14 +70,14 @@ class Subject:
         upstream: Array | None = None,
         update: bool = False,
     ) -> Trace:
-        with self.borrower.borrowed(), warnings.catch_warnings(action="ignore"):
+        with self.borrower.borrowed(carry_over=update), warnings.catch_warnings(action="ignore"):
             if not (training and self.model.training):  # else keep what the user put in eval()
                 self.model.train(training)
             before = {tensor: build.array(tensor) for tensor in self.names}
             start = torch.tensor(x).requires_grad_()
-            tracer = Tracer(self.model, start, noise)
-            with tracer:
-                output = self.model(start)
+            with torch.set_grad_enabled(training):
+                tracer = Tracer(start, noise)
+                output = tracer.run(self.model)
             chain, output = tracer.chain(output), tracer.latest(output)
             weights: dict[Tensor, tuple[Weight, bool]] = {}
             calls = [
@@ -95,9 +95,13 @@ class Subject:
             trace = Trace(calls, unused=unused)
             if y is not None or upstream is not None:
                 values = [start, *(b for *_, b in chain)]
-                self.backward(trace, values, weights, y, upstream)
+                with held_back([gradient_hooks(tensor)[0] for tensor in weights]):
+                    totals = self.backward(trace, values, weights, y, upstream)
                 mark_cut(calls, lambda _, place: values[place + 1].grad_fn is not None)
-                self.accumulated(weights, update)
+                for tensor, total in reversed(totals.items()):
+                    accumulate(tensor, total)
+                    if not update and tensor.grad is not None:  # else the update shows the hooks
+                        weights[tensor][0].gradient = ours(tensor.grad, weights[tensor][1])
             if update:
                 self.step(weights)
             for tensor, (weight, flipped) in weights.items():
@@ -130,7 +134,8 @@ class Subject:
 
     def backward(
         self, trace: Trace, values: list[Tensor], weights: Any, y: Array | None, upstream: Any
-    ) -> None:
+    ) -> dict[Tensor, Tensor]:
+        """Fills in the gradients. Returns those for the optimizer, with any penalty."""
         trained = [tensor for tensor in weights if tensor.requires_grad]
         penalty: dict[Tensor, Tensor] = {}
         if y is None:
@@ -141,7 +146,10 @@ class Subject:
                 terms = self.scored(output, y)
             trace.loss, trace.loss_terms = to_array(terms.sum()), terms.numel()
             trace.loss_guess = label_of(self.loss) or watcher.guess
-            penalty = gradients(terms.sum(), [output, *trained])
+            strangers = self.besides(trace, values, weights)
+            penalty = gradients(terms.sum(), [output, *trained, *strangers])
+            if stranger := next((name for t, name in strangers.items() if t in penalty), None):
+                raise Unsupported(f"the loss {self.loss_name}: it also depends on {stranger}")
             if output not in penalty:
                 raise Unsupported(f"the loss {self.loss_name}: it has no gradient")
             seed = penalty.pop(output)
@@ -154,16 +162,17 @@ class Subject:
                 weight.penalty_gradient = ours(penalty[tensor], flipped)
             if tensor in found:
                 weight.gradient = ours(found[tensor], flipped)
-                tensor.grad = (found[tensor] + penalty.get(tensor, 0)).contiguous()
+        return {t: found[t] + penalty.get(t, 0) for t in trained if t in found}
 
-    @torch.no_grad()
-    def accumulated(self, weights: dict[Tensor, tuple[Weight, bool]], update: bool) -> None:
-        """Runs the hooks that `backward()` runs once a gradient is in place."""
-        for tensor, (weight, flipped) in reversed(weights.items()):
-            for hook in gradient_hooks(tensor) if tensor.grad is not None else ():
-                hook(tensor)
-                if not update and tensor.grad is not None:  # else the update shows what it did
-                    weight.gradient = ours(tensor.grad, flipped)
+    def besides(self, trace: Trace, values: list[Tensor], weights: Any) -> dict[Tensor, str]:
+        """What a loss might use besides the output and the layers' weights, by name."""
+        groups = self.optimizer.param_groups if self.optimizer else ()
+        others = {t: "a parameter of its own" for group in groups for t in group["params"]}
+        others |= self.names
+        named = zip(values[1:], trace.calls, strict=True)
+        return {t: name for t, name in others.items() if t not in weights} | {
+            value: f"the output of {call.name}" for value, call in reversed(list(named))
+        }
 
     def scored(self, output: Tensor, y: Array) -> Tensor:
         """Whole numbers are class indices if the loss takes them, and otherwise plain targets."""
@@ -201,8 +210,8 @@ class Subject:
             for tensor, (weight, _flipped) in stepped.items():
                 weight.optimizer = read_optimizer(optimizer, groups[tensor])
 
-        self.optimizer.register_step_pre_hook(read)  # after the user's, which may change settings
-        self.optimizer.step()
+        with self.optimizer.register_step_pre_hook(read):  # after the user's, which may change it
+            self.optimizer.step()
         for tensor, (weight, flipped) in stepped.items():
             weight.slots_after = slots(tensor, flipped)
             weight.used_gradient = None if tensor.grad is None else ours(tensor.grad, flipped)

@@ -1,9 +1,13 @@
 """Watches every PyTorch function that a model's input flows through, and finds the chain."""
 
+import random
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -26,6 +30,8 @@ class Node:
     parents: list["Node"] = field(default_factory=list)
     parameters: list[Tensor] = field(default_factory=list)
     call: tuple[Callable[..., Any], Any, Any] | None = None  # the function and its arguments
+    overwritten: str = ""  # by which in-place call on a view of it, which tracing does not follow
+    flaw: str = ""  # why the call cannot be judged
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -37,19 +43,28 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, model: nn.Module, x: Tensor, noise: Noise) -> None:
+    def __init__(self, x: Tensor, noise: Noise) -> None:
         super().__init__()
-        self.title, self.noise, self.dropouts = name_of(model), noise, 0
+        self.title, self.noise, self.dropouts = "", noise, 0
         self.order = [Node(x)]
         self.nodes = {id(x): self.order[0]}
         self.stack: list[tuple[str, nn.Module]] = []
         self.sealed = 0  # inside a layer of our own, which is taken whole
-        for name, module in model.named_modules():  # the borrower takes the hooks off again
-            title = f"{name} ({name_of(module)})" if name else name_of(module)
-            module.register_forward_pre_hook(lambda m, _, title=title: self.enter(title, m))
-            module.register_forward_hook(self.leave, prepend=True)
+        self.refused, self.randomness = "", random_states()
+        self.differentiates = torch.is_grad_enabled()
+        self.derived: dict[int, Tensor] = {}  # from parameters, where no gradient would show it
 
-    def enter(self, title: str, module: nn.Module) -> None:
+    def run(self, model: nn.Module) -> Any:
+        self.title = name_of(model)
+        with ExitStack() as hooks:
+            for name, module in model.named_modules():
+                title = f"{name} ({name_of(module)})" if name else name_of(module)
+                hooks.enter_context(module.register_forward_pre_hook(partial(self.enter, title)))
+                hooks.enter_context(module.register_forward_hook(self.leave, prepend=True))
+            with self:
+                return model(self.order[0].tensor)
+
+    def enter(self, title: str, module: nn.Module, _args: Any) -> None:
         self.stack.append((title, module))
         self.sealed += label_of(module) is not None
 
@@ -62,7 +77,12 @@ class Tracer(TorchFunctionMode):
                 spec["trains_on"] = "running"
             self.add(output, "", spec and spec | build.tensors(module), [args[0]], [])
             self.order[-1].call = module.forward, (self.latest(args[0]),), {}
-        self.stack.pop()
+        title, _ = self.stack.pop()
+        if random_states() != self.randomness:  # a few passes may not show what the draws can do
+            self.refused = self.refused or f"{title}: it draws random numbers, and is no dropout"
+
+    def trains(self, tensor: Tensor) -> bool:
+        return tensor.requires_grad or id(tensor) in self.derived
 
     def latest(self, value: Any) -> Any:
         """In-place calls are made on copies, so a tensor may have a newer version."""
@@ -75,7 +95,10 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs, given, name = kwargs or {}, args, name_of(function)
         if self.sealed or not any(id(t) in self.nodes for t in tensors_in([args, kwargs])):
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if not self.differentiates and any(map(self.trains, tensors_in([args, kwargs]))):
+                self.derived |= {id(tensor): tensor for tensor in tensors_in(result)}
+            return result
         args, kwargs = self.latest(args), {k: self.latest(v) for k, v in kwargs.items()}
         inputs = list(tensors_in([args, kwargs]))[: 1 if name.endswith("_as") else None]
         try:
@@ -97,18 +120,24 @@ class Tracer(TorchFunctionMode):
             name = function.__self__.__name__  # type: ignore[attr-defined]
         # Inside a custom autograd function, the calls are not what gets differentiated.
         known = len(tracked) == 1 and tracked[0] is inputs[0]
-        spec = spec if known and (torch.is_grad_enabled() or others) else None
+        spec = (
+            spec if known and (torch.is_grad_enabled() == self.differentiates or others) else None
+        )
         for output in tensors_in(result):
             self.add(output, name.strip("_"), spec, tracked, others)
             self.order[-1].call = function, args, kwargs
         if in_place:
             stale = self.nodes.get(id(given[0]))
+            for node in self.order:
+                if node is not stale and shares_memory(node.tensor, args[0]):
+                    node.overwritten = f"{name} in {self.stack[-1][0]}"
             self.nodes |= {key: self.order[-1] for key, node in self.nodes.items() if node is stale}
         return result
 
     def drop(self, dropout: Callable[[Tensor], Tensor], x: Tensor, spec: Spec) -> Tensor:
         """The layer's own switch and scale, with the mask that both sides share."""
-        kept = dropout(torch.ones((4096,) + (1,) * (x.ndim - 1), dtype=x.dtype))
+        with torch.random.fork_rng(devices=[]):
+            kept = dropout(torch.ones((4096,) + (1,) * (x.ndim - 1), dtype=x.dtype))
         shape = x.shape[:2] + (1,) * (x.ndim - 2) if spec.get("whole_channels") else x.shape
         self.dropouts += 1
         if bool((kept == 1).all()):
@@ -125,9 +154,12 @@ class Tracer(TorchFunctionMode):
         parents = [self.nodes[id(tensor)] for tensor in tracked if id(tensor) in self.nodes]
         owner = title if len(self.stack) > 1 else ""
         trained = [
-            tensor for tensor in others if tensor.requires_grad or isinstance(tensor, nn.Parameter)
+            tensor for tensor in others if self.trains(tensor) or isinstance(tensor, nn.Parameter)
         ]
         node = Node(output, function, title if leaf else "", owner, spec, parents, trained)
+        node.flaw = next(filter(None, map(outdated, parents)), "")
+        if output.dtype == torch.bfloat16:  # which NumPy cannot hold
+            node.flaw = f"{title}: it computes in bfloat16"
         self.order.append(node)
         self.nodes[id(output)] = node
 
@@ -138,7 +170,11 @@ class Tracer(TorchFunctionMode):
             raise Unsupported(f"{what}: it must be one tensor, computed from x")
         chain: list[tuple[str, Spec | None, Tensor, Tensor]] = []
         x, last_layer = self.order[0].tensor, "the input"
-        for nodes in self.stretches(self.nodes[id(output)]):
+        stretches = self.stretches(end := self.nodes[id(output)])
+        flaws = [*(node.flaw for nodes in stretches for node in nodes), outdated(end), self.refused]
+        if any(flaws):
+            raise Unsupported(next(filter(None, flaws)))
+        for nodes in stretches:
             y, spec = nodes[-1].tensor, nodes[0].spec if len(nodes) == 1 else None
             name = title_of(nodes, last_layer)
             if is_bias(nodes) and chain and is_dense_without_bias(chain[-1][1]):
@@ -187,6 +223,19 @@ class Tracer(TorchFunctionMode):
                 stretches[0].insert(0, node)
                 waiting = (waiting - {node}) | set(node.parents)
         return stretches
+
+
+def random_states() -> tuple[Any, ...]:
+    numpy: Any = np.random.get_state()
+    return random.getstate(), numpy[1].tobytes(), numpy[2:], torch.get_rng_state().numpy().tobytes()
+
+
+def shares_memory(a: Tensor, b: Tensor) -> bool:
+    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+
+
+def outdated(node: Node) -> str:
+    return node.overwritten and f"{node.overwritten}: it changes a tensor through a view or .data"
 
 
 def changes_its_input(name: str, kwargs: dict[str, Any]) -> bool:

@@ -7,9 +7,15 @@ from ..traces import Unsupported, name_of
 from .tracing import leaves
 
 
+def overrides(model: keras.Layer, method: str) -> bool:
+    """In its class, or on the object itself."""
+    own = getattr(getattr(model, method, None), "__func__", None)
+    return isinstance(model, keras.Model) and own is not getattr(keras.Model, method)
+
+
 def loss_extra(model: keras.Model) -> str:
     """What a compiled model does to its loss."""
-    if type(model).compute_loss is not keras.Model.compute_loss:
+    if overrides(model, "compute_loss"):
         return f"the compute_loss of {name_of(model)}"
     return "loss_weights" if model.get_compile_config().get("loss_weights") else ""
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,12 +12,13 @@ import tensorflow as tf
 from .. import Array
 from ..traces import Call, Noise, Trace, Unsupported, Weight, mark_cut, name_of
 from . import build
-from .attachments import built_on, loss_extra, refuse_losses_on_data, refuse_stale
+from .attachments import built_on, loss_extra, overrides, refuse_losses_on_data, refuse_stale
 from .borrowing import Borrower
 from .reading import read_loss, read_optimizer
 from .tracing import Node, Tracer, replaced
 
 EXTRAS = ("use_ema", "gradient_accumulation_steps")  # of an optimizer; they cannot be judged
+SPARSE = keras.losses.SparseCategoricalCrossentropy
 Layout = Callable[[Any], Array]  # from Keras' layout of an array to ours
 Held = dict[int, tuple[keras.Variable, Weight, Layout]]  # by the variable's id
 
@@ -48,7 +50,9 @@ class Subject:
             raise Unsupported(f"{optimizer!r} as the optimizer of a Keras model")
         if isinstance(optimizer, keras.optimizers.MultiOptimizer):
             raise Unsupported("the optimizer MultiOptimizer")
-        self.own_step = self.compiled and type(model).train_step is not keras.Model.train_step
+        self.own_step = self.compiled and overrides(model, "train_step")
+        # The step that `fit` traces holds Python's numbers as constants.
+        self.eager = not self.compiled or model.run_eagerly
         self.dtype = next(
             (w.dtype for w in model.weights if "float" in w.dtype), model.compute_dtype
         )
@@ -57,6 +61,8 @@ class Subject:
         self.versions = {"tensorflow": tf.__version__, "keras": keras.__version__}
         self.loss_name = None if self.loss is None else name_of(self.loss)
         self.loss_extra = loss_extra(model) if self.compiled else ""
+        if isinstance(self.loss, SPARSE) and self.loss.get_config()["ignore_class"] is not None:
+            self.loss_name = f"{self.loss_name} with ignore_class"
         if self.loss_extra:
             self.loss_name = f"{self.loss_name} with {self.loss_extra}"
         scheduled = optimizer is not None and not isinstance(
@@ -86,11 +92,16 @@ class Subject:
     ) -> Trace:
         if y is not None and self.own_step:
             raise Unsupported(f"the train_step of {self.model.name}: pass its loss and optimizer")
+        if training and overrides(self.model, "predict_step"):
+            raise Unsupported(f"the predict_step of {self.model.name}: put what it does in call")
         if update and self.extras:
             raise Unsupported(f"the optimizer {self.optimizer_name} with {self.extras[0]}")
         if update:
             refuse_stale(self.model, self.borrower.optimizer, self.compiled)
-        with self.borrower.borrowed(), warnings.catch_warnings(action="ignore"):
+        with (
+            self.borrower.borrowed(carry_over=update and self.eager),
+            warnings.catch_warnings(action="ignore"),
+        ):
             before = {id(w): w.value.read_value() for w in self.model.weights}
             with tf.GradientTape(persistent=True) as tape:
                 tape.watch(start := tf.constant(x))
@@ -99,7 +110,7 @@ class Subject:
             calls = [Call(n.name, n.spec, to_array(n.x), to_array(n.y), axes=n.axes) for n in chain]
             for call, node in zip(calls, chain, strict=True):
                 call.weights = dict(held(node, before, weights))
-                call.again = None if node.spec else node.again
+                call.again = partial(self.again, node) if node.function and not node.spec else None
             trained = self.model.trainable_weights
             trace = Trace(calls, unused=[w.path for w in trained if id(w) not in weights])
             for variable, weight, _ in weights.values():
@@ -116,6 +127,11 @@ class Subject:
             for variable, weight, layout in weights.values():
                 weight.after = layout(variable.value.read_value())
             return trace
+
+    def again(self, node: Node, other: Array) -> Array:
+        """What a call makes of another input."""
+        with self.borrower.borrowed(carry_over=False):
+            return to_array(node.function(tf.constant(other)))
 
     def backward(
         self, trace: Trace, tape: Any, values: Any, weights: Held, y: Array | None, upstream: Any
@@ -148,6 +164,8 @@ class Subject:
                 _, weight, layout = weights[id(variable)]
                 weight.gradient = None if gradient is None else layout(gradient)
                 weight.penalty_gradient = None if extra is None else layout(extra)
+            elif gradient is not None:
+                raise Unsupported(f"{variable.path}: it is trained, but used outside any layer")
         return totals
 
     def scored(self, x: tf.Tensor, output: tf.Tensor, y: Array) -> tf.Tensor:
@@ -188,8 +206,10 @@ def held(node: Node, before: dict[int, tf.Tensor], weights: Held) -> Iterator[tu
     for variable in node.layer.weights if node.layer else ():
         doubtful = node.spec and node.spec.get("doubtful")
         role = ("bias", "weight")[variable.ndim - 1] if doubtful else build.NAMES.get(variable.name)
-        if node.spec is None or role is None:
+        if node.spec is None:
             raise Unsupported(node.name)
+        if role is None:
+            raise Unsupported(f"{node.name} with its {variable.name}")
         if id(variable) in weights:
             raise Unsupported(f"{node.name}: its weights are used more than once")
         order = build.keras_order(node.spec | {"input_shape": node.x.shape}, role)

@@ -1,15 +1,14 @@
 """Watches every Keras layer that a model calls, and finds the chain."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from .. import Array, Spec
+from .. import Spec
 from ..traces import Noise, Unsupported, name_of
 from .build import TO_LAST
 from .reading import Axes, read_activation, read_layer
@@ -34,10 +33,6 @@ class Node:
     layer: keras.Layer | None = None  # whose weights it uses
     function: Any = None  # what made y from x, unless that was code between two layers
 
-    @property
-    def again(self) -> Callable[[Array], Array] | None:
-        return self.function and (lambda other: np.asarray(self.function(tf.constant(other))))
-
 
 def layers_in(value: Any) -> Iterator[keras.Layer]:
     if isinstance(value, keras.Layer):
@@ -47,13 +42,17 @@ def layers_in(value: Any) -> Iterator[keras.Layer]:
             yield from layers_in(item)
 
 
+def parts(layer: keras.Layer) -> list[keras.Layer]:
+    held = layer.layers if isinstance(layer, keras.Model) else layers_in(vars(layer))
+    return list({id(x): x for x in held if x is not layer}.values())
+
+
 def leaves(layer: keras.Layer) -> Iterator[keras.Layer]:
     """The layers that do the work: not those that only call others."""
-    held = layer.layers if isinstance(layer, keras.Model) else layers_in(vars(layer))
-    inner = {id(x): x for x in held if x is not layer and not isinstance(layer, WHOLES)}
+    inner = [] if isinstance(layer, WHOLES) else parts(layer)
     if not isinstance(layer, keras.Model) and (not inner or hasattr(layer, "kernel")):
         yield layer
-    for part in inner.values():
+    for part in inner:
         yield from leaves(part)
 
 
@@ -95,6 +94,8 @@ class Tracer:
                 joins = "" if layer.weights else "the branch that joins at "
                 self.refused = self.refused or joins + name
                 return call(*args, **kwargs)
+            if isinstance(layer, keras.layers.Masking):
+                self.refused = self.refused or name
             x = args[0]
             spec, axes = read_layer(layer, x, bool(kwargs.get("training")))
 
