@@ -4,7 +4,7 @@ A port only guesses what each call is, from its settings. The harness verifies e
 the recorded numbers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -106,6 +106,15 @@ class Subject(Protocol):
     ) -> Trace:
         """A forward pass, then a backward one from the loss on y, or from `upstream`. An update
         carries over to this subject's next trace."""
+
+
+def found_in(value: Any, kind: type) -> Iterator[Any]:
+    """The things of this kind in any nest of lists, tuples and dicts."""
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from found_in(item, kind)
 
 
 def name_of(thing: Any) -> str:

@@ -16,8 +16,7 @@ CONVENTIONS = [*layers.CONVENTIONS, *losses.CONVENTIONS, *optimizers.CONVENTIONS
 
 
 def of(piece: Piece) -> list[Convention]:
-    kind = getattr(piece, "kind", None)  # a mere rearrangement has none
-    return [convention for convention in CONVENTIONS if kind in convention.kinds]
+    return [convention for convention in CONVENTIONS if piece.kind in convention.kinds]
 
 
 def settings_text(settings: Spec) -> str:

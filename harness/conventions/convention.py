@@ -29,3 +29,6 @@ class Convention:
     shared: Spec = field(default_factory=dict)  # the reference's other options and arrays
     dtype: str = "float32"
     called: str = ""  # the option in words, where its name means something else in a framework
+
+    def way(self, side: str) -> Way:
+        return self.torch if side == "torch" else self.keras

@@ -16,7 +16,7 @@ OTHER = dict(zip(PORTS, reversed(PORTS), strict=True))
 
 def trial_of(convention: Convention, side: str) -> Trial:
     """The convention's example, on the reference piece that has this side's options."""
-    way = convention.torch if side == "torch" else convention.keras
+    way = convention.way(side)
     piece = KINDS[convention.kinds[0]](**convention.shared | way.options)
     if isinstance(piece, ref.Optimizer):
         only = ""
@@ -42,7 +42,7 @@ def attempt(side: str, convention: Convention) -> Iterator[Attempt | None]:
     if side == "reference":
         yield None
         return
-    builtin = (convention.torch if side == "torch" else convention.keras).code
+    builtin = convention.way(side).code
     own, other = trial_of(convention, side), trial_of(convention, OTHER[side])
     change = other.code(side)
     yield Attempt(builtin, own.run(side, builtin), change, other.run(side, change.text))

@@ -37,7 +37,7 @@ class Spelled:
 def spell(side: str, trial: Trial) -> Iterator[Spelled]:
     piece, code = trial.piece, trial.code(side)
     for convention in [] if code.native else conventions.of(piece):
-        way = convention.torch if side == "torch" else convention.keras
+        way = convention.way(side)
         named = {k: v for k, v in way.options.items() if k in choices(type(piece))}
         if named and (near := replace(trial, piece=changed(piece, **named)).code(side)).native:
             yield Spelled(code, near.text, convention.title)

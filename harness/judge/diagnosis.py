@@ -16,6 +16,10 @@ from .operations import Copy, Operation, Start
 from .slips import SLIPS
 
 
+def narrowed(value: float) -> float:
+    return float(np.float32(value))
+
+
 def variations(piece: Piece) -> Iterator[dict[str, Any]]:
     """Other settings that a side may be using: another convention, or a constant in float32."""
     current = options(piece)
@@ -24,7 +28,7 @@ def variations(piece: Piece) -> Iterator[dict[str, Any]]:
         candidates += [convention.torch.options, convention.keras.options]
     for name, value in current.items():
         if isinstance(value, float):
-            candidates.append({name: float(np.float32(value))})
+            candidates.append({name: narrowed(value)})
     for candidate in candidates:
         if different := {name: v for name, v in candidate.items() if current[name] != v}:
             yield different

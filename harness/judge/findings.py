@@ -26,7 +26,7 @@ UNKNOWN = Cause(
 
 @dataclass(frozen=True)
 class Finding:
-    stage: str  # weights, forward, statistics, loss, backward, update or joint
+    stage: str  # dtype, weights, forward, statistics, loss, backward, update or joint
     where: str
     cause: str
     fix: str

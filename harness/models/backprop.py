@@ -196,8 +196,9 @@ class Lesson:
         theory, findings = Theory(), dict[str, Finding]()
         while wrong := self.wrong(theory):
             key = max(wrong, key=lambda key: (key[0], key[1] == "weight"))
-            worst = worst_of([m for k, m in self.measures(theory).items() if k[0] == key[0]])
-            if any(m.overflowed for m in self.measures(theory).values()):
+            measures = self.measures(theory)
+            worst = worst_of([m for k, m in measures.items() if k[0] == key[0]])
+            if any(m.overflowed for m in measures.values()):
                 raise CannotCompare("the network's own gradients are not finite on this input")
             tried = ((self.wrong(each), each) for each in self.suspects(theory, key))
             fitting = [

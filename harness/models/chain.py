@@ -33,6 +33,9 @@ class Move(ref.Layer):
         return dy.reshape(-1)[back].reshape(x.shape)
 
 
+Move.kind = MOVE  # set out here, or it would be registered as a layer for case files
+
+
 def inverse(permutation: ref.Array) -> ref.Array:
     places = np.empty_like(permutation)
     places[permutation] = np.arange(len(permutation), dtype=places.dtype)
@@ -49,7 +52,7 @@ class Link:
     name = property(lambda self: self.call.name)
     weights = property(lambda self: self.call.weights)
     layer = property(lambda self: self.reading.piece)
-    kind = property(lambda self: getattr(self.layer, "kind", MOVE))
+    kind = property(lambda self: self.layer.kind)
     x = property(lambda self: self.entering(self.call.x))
     y = property(lambda self: self.leaving(self.call.y))
 

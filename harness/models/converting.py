@@ -10,7 +10,7 @@ from ..pieces import changed, layer_spec
 from ..siblings import load_port
 from ..siblings import reference as ref
 from ..spelling import port_named
-from .chain import Link
+from .chain import MOVE, Link
 from .checking import check
 from .interpreting import read_chain
 from .pairing import IN_PLACE, Follower, fresh_labels, groupings, mapping
@@ -86,7 +86,7 @@ def reference_layers(
         raise side.refusal(f"the order of the axes at {name} in a converted model")
 
     for link in chain:
-        if link.kind == "move":
+        if link.kind == MOVE:
             continue
         link.verify()
         wanted: Any = follower.reach(link)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import conventions
+from ..judge.diagnosis import narrowed
 from ..judge.findings import Cause
 from ..judge.measure import Measure
 from ..judge.operations import Operation
 from ..pieces import Spec
-from .reading import Reading, narrowed
+from .reading import Reading
 
 Failure = tuple[Operation, Measure]
 # Options that only mean something together, the most telling first.

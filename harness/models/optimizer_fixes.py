@@ -1,11 +1,11 @@
 """Writes the line of code that gives a side's parameters the wanted optimizer settings."""
 
+from ..judge.diagnosis import narrowed
 from ..names import listed
 from ..pieces import changed, options
 from ..siblings import reference as ref
 from ..spelling import Code, code_for
 from .book import attribute_path
-from .reading import narrowed
 from .side import Side
 from .weights import WIDEN
 

@@ -37,6 +37,11 @@ class Pair:
     def links(self) -> list[Link]:
         return [link for link in (self.a, self.b) if link]
 
+    @property
+    def lost(self) -> bool:
+        """Whether the shapes parted earlier, so that the inputs cannot be matched up."""
+        return any(labels is None for labels in self.entering) and not self.reordered
+
     @cached_property
     def mapping(self) -> Labels:
         return mapping(*self.entering)

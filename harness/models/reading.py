@@ -8,17 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..judge.diagnosis import variations
+from ..judge.diagnosis import narrowed, variations
 from ..judge.findings import Cause
 from ..judge.measure import Measure, worst_of
 from ..judge.operations import Operation
 from ..judge.slips import Slip, is_a
 from ..pieces import Spec, changed, options
 from ..siblings import reference as ref
-
-
-def narrowed(value: float) -> float:
-    return float(np.float32(value))
 
 
 def leaky_corrections(adam: Any, t: int) -> Any:

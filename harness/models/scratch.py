@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..names import layer_names
-from ..pieces import options
+from ..pieces import options, to_spec
 from ..siblings import ports
 from ..siblings import reference as ref
 
@@ -46,7 +46,7 @@ class ScratchSubject:
         upstream: ref.Array | None = None,
         update: bool = False,
     ) -> traces.Trace:
-        network, values, masks = self.network, [x], {}
+        network, masks = self.network, {}
         for layer in network.layers:
             vars(layer).update({name: a.astype(x.dtype) for name, a in layer.arrays().items()})
         dropouts = [i for i, layer in enumerate(network.layers) if isinstance(layer, ref.Dropout)]
@@ -67,7 +67,7 @@ class ScratchSubject:
                 else y.astype(x.dtype).reshape(values[-1].shape)
             )
             trace.loss = np.asarray(network.loss.forward(values[-1], y))
-            trace.loss_guess = {"kind": network.loss.kind} | options(network.loss)
+            trace.loss_guess = to_spec(network.loss)
             upstream = network.loss.backward(values[-1], y)
         if upstream is not None:
             self.backward(trace, values, upstream.astype(x.dtype), update)
@@ -120,5 +120,5 @@ class ScratchSubject:
             return
         network.update(values, deepcopy(gradients))
         for key, weight in weights.items():
-            weight.optimizer = {"kind": network.optimizer.kind} | options(network.optimizer)
+            weight.optimizer = to_spec(network.optimizer)
             weight.slots_after = network.states[key]

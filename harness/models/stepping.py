@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..judge.bounded import Bounded
-from ..judge.diagnosis import constant_factor, simplest
+from ..judge.diagnosis import constant_factor, narrowed, simplest
 from ..judge.measure import Measure, measure
 from ..judge.operations import Update
 from ..pieces import Spec, from_spec
 from ..siblings import ports
 from .chain import Link
 from .layers import Overflow
-from .reading import Reading, alternatives, first_that_fits, narrowed
+from .reading import Reading, alternatives, first_that_fits
 from .side import Side
 from .threads import for_each
 
@@ -150,7 +150,7 @@ class Reader:
         bases = [told, *(told.having(clip) for clip in clippings(stepped))]
         if told.piece.weight_decay:  # Keras does not tell which variables it was told to spare
             bases += [base.having({"weight_decay": 0.0}) for base in bases]
-        known = [base.having(self.learned) for base in bases]
+        known = [base.having(self.learned) for base in bases if self.learned]
         others: Iterator[Reading] = itertools.chain(
             known, bases, *(alternatives(base, operation.dtype) for base in bases)
         )

@@ -12,8 +12,8 @@ from ..judge.operations import Forward
 from ..pieces import Spec
 from ..siblings import reference as ref
 from .book import Book, both
-from .chain import Link, inverse
-from .pairing import IN_PLACE, Pair
+from .chain import MOVE, Link, inverse
+from .pairing import IN_PLACE, Pair, fresh_labels
 from .reading import failure
 
 
@@ -80,7 +80,7 @@ def reordered(book: Book, pair: Pair, other: Pair, chains: tuple[list[Link], lis
     first, second = pair.links[side], other.links[side]
     worst = Measure("output", math.inf, problem="the layers are in another order")
     if isinstance(first.layer, ref.Activation | ref.Dropout) and first.y.size == second.x.size:
-        places = np.arange(first.call.x.size).reshape(first.call.x.shape)
+        places = fresh_labels(first.call.x)
         for link in chains[side][chains[side].index(first) + 1 : chains[side].index(second)]:
             places = link.layer.forward(places)
         x = second.entering(first.call.x.ravel()[places])
@@ -118,7 +118,7 @@ def compare_results(book: Book, bodies: list[list[Link]], order: ref.Array | Non
     if order is None or not all(bodies):
         return
     a, b = (body[-1].call.y for body in bodies)
-    places = np.arange(a.size).reshape(a.shape)
+    places = fresh_labels(a)
     allowed = [places.reshape(b.shape)]
     if a.ndim == 4:
         allowed += [np.moveaxis(places, 1, -1), np.moveaxis(places, -1, 1)]
@@ -130,7 +130,7 @@ def compare_results(book: Book, bodies: list[list[Link]], order: ref.Array | Non
             "torch": "x = x.permute(0, 2, 3, 1)  # before {}",
             "tensorflow": "keras.layers.Permute((3, 1, 2))  # before {}",
         }.get(book.sides[1].framework, "order='channels_last'  # in {}")
-        moves = [link for link in bodies[1] if link.kind == "move"] or bodies[1]
+        moves = [link for link in bodies[1] if link.kind == MOVE] or bodies[1]
         cause = Cause("flatten-order", text, fix.format(moves[-1].name))
         if not np.array_equal(wanted, b):
             book.add("forward", "the output", cause, worst, 1, 1)

@@ -51,7 +51,6 @@ def plan(pair: Pair) -> list[tuple[Any, ref.Array]]:
             source = f"{a.weights[name].name} is {array.shape}"
             raise BadInput(f"{source}, but {weight.name} is {weight.value.shape}")
         planned.append((weight.assign, array))
-    lost = any(labels is None for labels in pair.entering) and not pair.reordered
-    if not pair.aligned or (lost and isinstance(a.layer, ref.Dense)):
+    if not pair.aligned or (pair.lost and isinstance(a.layer, ref.Dense)):
         raise BadInput(f"the inputs of {a.name} and {b.name} cannot be matched up")
     return planned

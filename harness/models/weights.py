@@ -94,8 +94,7 @@ def compare_weights(book: Book, pairs: list[Pair]) -> None:
 
 def is_unknowable(pair: Pair, name: str, wanted: ref.Array, theirs: ref.Array) -> bool:
     """Once the shapes have parted, the inputs cannot be matched up, so order is not blamed."""
-    lost = any(labels is None for labels in pair.entering) and not pair.reordered
-    return lost and name == "weight" and np.array_equal(np.sort(wanted), np.sort(theirs))
+    return pair.lost and name == "weight" and np.array_equal(np.sort(wanted), np.sort(theirs))
 
 
 def same_sizes(book: Book, pair: Pair, where: str) -> bool:

@@ -78,7 +78,7 @@ class Subject:
             with torch.set_grad_enabled(training):
                 tracer = Tracer(start, noise)
                 output = tracer.run(self.model)
-            chain, output = tracer.chain(output), tracer.latest(output)
+            chain = tracer.chain(output)
             weights: dict[Tensor, tuple[Weight, bool]] = {}
             calls = [
                 Call(

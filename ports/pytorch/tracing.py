@@ -1,7 +1,7 @@
 """Watches every PyTorch function that a model's input flows through, and finds the chain."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .. import Array, Spec, label_of
-from ..traces import MOVE, Noise, Unsupported, name_of
+from ..traces import MOVE, Noise, Unsupported, found_in, name_of
 from . import build
 from .reading import read_call, read_loss
 
@@ -32,14 +32,6 @@ class Node:
     call: tuple[Callable[..., Any], Any, Any] | None = None  # the function and its arguments
     overwritten: str = ""  # by which in-place call on a view of it, which tracing does not follow
     flaw: str = ""  # why the call cannot be judged
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
 
 
 class Tracer(TorchFunctionMode):
@@ -94,13 +86,14 @@ class Tracer(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, given, name = kwargs or {}, args, name_of(function)
-        if self.sealed or not any(id(t) in self.nodes for t in tensors_in([args, kwargs])):
+        tensors = list(found_in([args, kwargs], Tensor))
+        if self.sealed or not any(id(t) in self.nodes for t in tensors):
             result = function(*args, **kwargs)
-            if not self.differentiates and any(map(self.trains, tensors_in([args, kwargs]))):
-                self.derived |= {id(tensor): tensor for tensor in tensors_in(result)}
+            if not self.differentiates and any(map(self.trains, tensors)):
+                self.derived |= {id(tensor): tensor for tensor in found_in(result, Tensor)}
             return result
         args, kwargs = self.latest(args), {k: self.latest(v) for k, v in kwargs.items()}
-        inputs = list(tensors_in([args, kwargs]))[: 1 if name.endswith("_as") else None]
+        inputs = list(found_in([args, kwargs], Tensor))[: 1 if name.endswith("_as") else None]
         try:
             spec = read_call(function, args, kwargs)
         except Unsupported as error:
@@ -123,7 +116,7 @@ class Tracer(TorchFunctionMode):
         spec = (
             spec if known and (torch.is_grad_enabled() == self.differentiates or others) else None
         )
-        for output in tensors_in(result):
+        for output in found_in(result, Tensor):
             self.add(output, name.strip("_"), spec, tracked, others)
             self.order[-1].call = function, args, kwargs
         if in_place:

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from .. import Spec
-from ..traces import Noise, Unsupported, name_of
+from ..traces import Noise, Unsupported, found_in, name_of
 from .build import TO_LAST
 from .reading import Axes, read_activation, read_layer
 
@@ -34,16 +34,8 @@ class Node:
     function: Any = None  # what made y from x, unless that was code between two layers
 
 
-def layers_in(value: Any) -> Iterator[keras.Layer]:
-    if isinstance(value, keras.Layer):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from layers_in(item)
-
-
 def parts(layer: keras.Layer) -> list[keras.Layer]:
-    held = layer.layers if isinstance(layer, keras.Model) else layers_in(vars(layer))
+    held = layer.layers if isinstance(layer, keras.Model) else found_in(vars(layer), keras.Layer)
     return list({id(x): x for x in held if x is not layer}.values())
 
 
