@@ -6,7 +6,7 @@ import pytest
 import torch
 from keras import layers as L
 from pairs import Apply, data
-from small_models import ROWS, TARGET, sequential, trained
+from small_models import LABELS, ROWS, TARGET, sequential, trained
 from torch import nn
 
 from gradparity import CannotCompare, check, copy_weights
@@ -59,6 +59,13 @@ def keras_residual(join):
         (lambda: sequential(Apply(lambda x: x * (torch.rand(()) < 2))), "1 .* draws random"),
         (lambda: sequential(Apply(lambda x: x if np.random.rand() < 2 else -x)), "draws random"),
         (lambda: sequential(Apply(lambda x: x.bfloat16().float())), "1 .* computes in bfloat16"),
+        (lambda: keras.Sequential([keras.Input((4,)), L.Dense(3, lora_rank=2)]), "with its lora"),
+        (
+            lambda: keras.Sequential(
+                [keras.Input((4,)), L.ReLU(dtype="mixed_bfloat16"), L.Dense(3)]
+            ),
+            "computes in bfloat16",
+        ),
         (Tempered, "heat: it is trained, but used outside any layer"),
         (lambda: keras.Sequential([keras.Input((4,)), L.Masking(name="gaps")]), "gaps"),
         (lambda: sequential().half(), "float16"),
@@ -138,3 +145,10 @@ def test_several_keras_optimizers_are_refused_by_name():
     pair = trained("optim.SGD(params, 0.1)", "K.MultiOptimizer(K.OptimizerMap(K.SGD(0.1)))")
     with pytest.raises(CannotCompare, match="cannot judge the optimizer MultiOptimizer"):
         pair.check()
+
+
+def test_an_ignored_class_is_refused_by_name():
+    model = keras.Sequential([keras.Input((4,)), L.Dense(3)])
+    side = model, keras.losses.SparseCategoricalCrossentropy(True, ignore_class=0)
+    with pytest.raises(CannotCompare, match="with ignore_class"):
+        check(side, side, ROWS, LABELS)
