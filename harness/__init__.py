@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .backprop.checking import check_backprop
+    from .checking.check import assert_agree, check
     from .errors import CannotCompare
     from .judge.findings import Finding
-    from .models.backprop import check_backprop
-    from .models.checking import assert_agree, check
-    from .models.converting import convert
-    from .models.transfer import copy_weights
+    from .porting.converting import convert
+    from .porting.copying import copy_weights
     from .report import Report
     from .spelling import build
 
@@ -30,11 +30,11 @@ HOMES = {
     "Finding": "judge.findings",
     "Report": "report",
     "build": "spelling",
-    "assert_agree": "models.checking",
-    "check": "models.checking",
-    "check_backprop": "models.backprop",
-    "convert": "models.converting",
-    "copy_weights": "models.transfer",
+    "assert_agree": "checking.check",
+    "check": "checking.check",
+    "check_backprop": "backprop.checking",
+    "convert": "porting.converting",
+    "copy_weights": "porting.copying",
     "ports": "siblings",
     "reference": "siblings",
 }

@@ -1,7 +1,7 @@
 """What the sides, layers and numbers are called in front of a person."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 PORTS = ("torch", "tensorflow")
 PORT_NAMES = {"pytorch": "torch", "keras": "tensorflow", "tf": "tensorflow"} | {p: p for p in PORTS}
@@ -52,3 +52,18 @@ def share_text(share: float) -> str:
 def printable(text: str) -> str:
     """A user's text on one line, with no character that a terminal would act on."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def name_of(thing: object) -> str:
+    return thing if isinstance(thing, str) else getattr(thing, "__name__", type(thing).__name__)
+
+
+def both(names: Iterable[object]) -> str:
+    """A place by the names that the two sides have for it."""
+    return " / ".join(dict.fromkeys(map(str, names)))
+
+
+def abridged(names: Sequence[str], most: int = 4) -> str:
+    if len(names) <= most:
+        return listed(names)
+    return listed([*names[: most - 1], f"{len(names) - most + 1} more"])

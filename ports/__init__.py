@@ -15,7 +15,6 @@ from typing import Any, Protocol, TypedDict
 from numpy.typing import NDArray
 
 from . import spelling as spelling
-from . import traces as traces
 
 Array = NDArray[Any]
 Spec = dict[str, Any]

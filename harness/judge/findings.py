@@ -1,5 +1,6 @@
 """A fault: where it is, the numbers that show it, why, and how to mend it."""
 
+import itertools
 import math
 import textwrap
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from ..names import TITLES, element, printable, share_text
 from .measure import Measure
 
 WIDTH = 100
+MOST_PLACES = 10  # that the text of a finding lists
 
 
 class Cause(NamedTuple):
@@ -38,6 +40,9 @@ class Finding:
     values: dict[str, float] = field(default_factory=dict)  # of that element, by side
     share: float = math.inf  # of the allowance
     problem: str = ""
+    places: tuple[str, ...] = ()  # every place with this cause, if there are several
+    sources: dict[str, str] = field(default_factory=dict)  # the user's file and line, by side
+    operations: dict[str, list[str]] = field(default_factory=dict)  # by side, if no cause is known
 
     @classmethod
     def of(
@@ -81,4 +86,17 @@ class Finding:
         side = f"in {TITLES.get(self.side, self.side)}: " * (self.code != "unknown")
         fix = [f"  {'fix':<7}{printable(side + self.fix)}"]  # never wrapped: it is for pasting
         seen, cause = wrapped("seen", self.evidence()), wrapped("cause", self.cause)
-        return "\n".join([self.heading(), *seen, *cause, *fix])
+        at = [f"  {'at':<7}{printable(f'{side}: {line}')}" for side, line in self.sources.items()]
+        also = wrapped("also", self.other_places())
+        return "\n".join([self.heading(), *at, *also, *seen, *cause, *self.side_by_side(), *fix])
+
+    def other_places(self) -> str:
+        others = self.places[1:]
+        more = [f"and {len(others) - MOST_PLACES} more"] if len(others) > MOST_PLACES else []
+        return "; ".join([*others[:MOST_PLACES], *more])
+
+    def side_by_side(self) -> list[str]:
+        columns = [[side, *map(printable, lines)] for side, lines in self.operations.items()]
+        width = max((len(line) for column in columns[:1] for line in column), default=0)
+        rows = itertools.zip_longest(*columns, fillvalue="")
+        return [f"{'':9}{left:<{width}}  |  {right}".rstrip() for left, right in rows]

@@ -156,3 +156,11 @@ def slots(built: keras.Optimizer, place: int) -> dict[str, Array]:
         for theirs, ours in names.items()
         if (memory := optimizers.memory(built, theirs))
     }
+
+
+def chained(layers: list[keras.Layer], input_shape: tuple[int, ...], dtype: str) -> keras.Model:
+    """A model from built layers. It takes images channels last."""
+    shape = channels_last(np.empty((0, *input_shape))).shape[1:]
+    parts = [x.layers if type(x) is keras.Sequential else [x] for x in layers]
+    with precision(dtype):
+        return keras.Sequential([keras.Input(shape), *(part for group in parts for part in group)])

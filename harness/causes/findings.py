@@ -1,0 +1,171 @@
+"""Collects a check's findings: each cause once, in the order in which things are computed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ..judge.findings import Cause, Finding
+from ..judge.measure import Measure
+from ..names import abridged, both
+from ..recording.recording import Operation
+from ..recording.side import Side
+from ..siblings import reference as ref
+from ..spelling import Code, code_for
+
+NOTHING = {"torch": "nn.Identity()", "tensorflow": "keras.layers.Identity()"}
+STAGES = ["dtype", "forward", "loss", "backward", "update"]
+COPY = "gradparity.copy_weights(first, second)  # the two models, in the order given"
+WIDEN = {
+    "torch": "model.double()",
+    "tensorflow": "keras.config.set_floatx('float64'); keras.config.set_dtype_policy('float64')"
+    "  # before any layer, loss or optimizer is made",
+}
+
+
+class Where(NamedTuple):
+    names: tuple[str, str]  # on each side; empty if that side has nothing here
+    sources: tuple[str, str] = ("", "")
+    position: float = 0  # how far through its pass, from 0 to 1
+
+    @property
+    def text(self) -> str:
+        return both(filter(None, self.names))
+
+    @classmethod
+    def of(cls, stretches: Sequence[Sequence[Operation]], position: float = 0) -> "Where":
+        names, sources = [], []
+        for stretch in stretches:
+            working = [operation for operation in stretch if not operation.moves] or stretch
+            names.append(abridged(list(dict.fromkeys(op.place.call.name for op in working)), 3))
+            sources.append(next((op.place.source for op in working if op.place.source), ""))
+        return cls((names[0], names[1]), (sources[0], sources[1]), position)
+
+
+@dataclass
+class Entry:
+    finding: Finding
+    position: float
+    late_fix: Callable[[], tuple[str, int]] | None = None  # once every difference here is known
+
+
+@dataclass
+class Findings:
+    sides: tuple[Side, Side]
+    entries: dict[tuple[str, str], Entry] = field(default_factory=dict)  # by place and code
+    notes: dict[str, None] = field(default_factory=dict)
+    undecided: str = ""  # something that rules out a verdict of agreement, but is no finding
+    options: dict[str, dict[str, tuple[object, object]]] = field(default_factory=dict)  # by place
+    settled: set[str] = field(default_factory=set)  # places that were explained with the loss
+    dormant: dict[str, dict[str, None]] = field(default_factory=dict)  # differences, and where
+
+    @property
+    def titles(self) -> tuple[str, str]:
+        return self.sides[0].title, self.sides[1].title
+
+    def has(self, where: Where, code: str) -> bool:
+        return (where.text, code) in self.entries
+
+    def has_code(self, code: str) -> bool:
+        return any(own == code for _, own in self.entries)
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def remarks(self) -> list[str]:
+        faulty, idle = {where for where, _ in self.entries}, []
+        for contrast, places in self.dormant.items():
+            if left := [where for where in places if where not in faulty]:
+                idle.append(
+                    f"Not reached by this data and these steps: {abridged(left)}: {contrast}."
+                )
+        return [*self.notes, *idle]
+
+    def add(
+        self,
+        stage: str,
+        where: Where,
+        cause: Cause,
+        worst: Measure,
+        side: int,
+        step: int | None,
+    ) -> Entry:
+        """`worst.got` is the second side's number, and the fix is for `side`."""
+        finding = Finding.of(stage, where.text, cause, worst, self.titles, self.titles[side], step)
+        lines = zip(self.titles, where.sources, strict=True)
+        finding = replace(finding, sources={title: line for title, line in lines if line})
+        return self.entries.setdefault((where.text, cause.code), Entry(finding, where.position))
+
+    def code(self, side: int, layer: ref.Layer | None, x: ref.Array) -> Code:
+        """The layer as this side would write it. None is a layer that does nothing."""
+        owner = self.sides[side]
+        if layer is None:
+            return Code(NOTHING.get(owner.framework, "nothing"), True)
+        try:
+            return code_for(layer, owner.framework, owner.dtype, x)
+        except ValueError:  # it does not fit this side's input
+            return Code(f"a {layer.kind} like the other side's", False)
+
+    def easier(
+        self, mended: Callable[[int], Code], at_fault: int | None = None
+    ) -> tuple[int, Code]:
+        """The side to mend, and how. Where neither is plainly at fault, the second is taken for
+        the port, unless only the first has a built-in way."""
+        if at_fault is not None:
+            return at_fault, mended(at_fault)
+        second = mended(1)
+        if not second.native and self.sides[0].framework != "reference":
+            first = mended(0)
+            if first.native or ("gradparity" in second.text and "gradparity" not in first.text):
+                return 0, first
+        return 1, second
+
+    def collected(self) -> list[Finding]:
+        """One cause in many places is one finding."""
+        groups: dict[object, list[Finding]] = {}
+        for entry in sorted(self.entries.values(), key=order):
+            finding = entry.finding
+            key: object = finding.code, finding.cause, finding.side
+            if finding.code == "unknown":  # the same only if it is the very same line
+                key = finding.stage, *(finding.sources.items() or [finding.where]), finding.cause
+            if entry.late_fix:
+                fix, side = entry.late_fix()
+                finding = replace(finding, fix=fix, side=self.titles[side])
+            groups.setdefault(key, []).append(finding)
+        return [merged(group) for group in groups.values()]
+
+
+def order(entry: Entry) -> tuple[int, float, bool]:
+    stage = entry.finding.stage
+    rank = STAGES.index("forward" if stage in ("weights", "statistics") else stage)
+    return rank, entry.position, stage == "statistics"
+
+
+def merged(group: list[Finding]) -> Finding:
+    if len(group) == 1:
+        return group[0]
+    return replace(
+        group[0], places=tuple(f.where for f in group), fix=one_fix(f.fix for f in group)
+    )
+
+
+def one_fix(each: Iterable[str]) -> str:
+    fixes = list(dict.fromkeys(each))
+    if len(fixes) == 1:
+        return fixes[0]
+    if not any("  # " in fix for fix in fixes) and len(fixes) <= 4:
+        return "; ".join(fixes)
+    same = len({fix.partition("  # ")[0] for fix in fixes}) == 1
+    start = ", and" if "  # " in fixes[0] else "  # and"
+    return f"{fixes[0]}{start} {'the same' if same else 'likewise'} at the other places"
+
+
+def attribute_path(name: str) -> str:
+    """A PyTorch parameter's name as code: "body.0.bias" is model.body[0].bias."""
+    return "model" + "".join(
+        f"[{part}]" if part.isdecimal() else f".{part}" for part in name.split(".")
+    )
+
+
+def layer_path(name: str) -> str:
+    """The Keras layer that holds a variable, as code."""
+    return "model" + "".join(f".get_layer({part!r})" for part in name.split("/")[:-1])

@@ -1,0 +1,169 @@
+"""Why two layers that stand in the same place compute different things."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from ..judge.findings import Cause
+from ..judge.slips import SLIPS
+from ..pieces import Spec
+from ..siblings import reference as ref
+from ..spelling import Code
+from ..twins.lockstep import Fault
+from ..twins.rounding import plainly_equal
+from .context import Context
+from .findings import attribute_path
+from .readings import Reading, cause_of, differences, leaky_side
+from .segments import Segment, with_arrays_of
+from .weights import differs_in_weights, same_numbers
+
+Two = tuple[Segment, Segment]
+MODE = {
+    "torch": "F.dropout(x, {rate}, training=self.training)",
+    "tensorflow": "self.{name}(x, training=training)",
+}
+
+
+def compare_layers(context: Context, fault: Fault, pair: Two) -> bool:
+    """Reports what sets them apart at the fault's stage. Returns whether anything does."""
+    a, b = pair[0].layer, pair[1].layer
+    if a is None or b is None:
+        return False
+    if a.kind != b.kind:
+        return fault.stage == "forward" and different_kinds(context, fault, pair)
+    if a.kind == "batch_norm" and context.step is None and a.uses_batch() != b.uses_batch():  # type: ignore[attr-defined]
+        return wrong_mode(context, fault, pair, int(b.uses_batch()))  # type: ignore[attr-defined]
+    if isinstance(a, ref.Dropout) and a.whole_channels != b.whole_channels:  # type: ignore[attr-defined]
+        whole = context.titles[int(not a.whole_channels)]
+        text = f"{whole} drops whole channels, and the other side single values"
+        cause = Cause("channel-dropout", text, context.replacement(1, pair[1], a))
+        context.add("forward", context.where(pair), cause, fault.worst)
+        return True
+    readings = pair[0].reading(fault.stage), pair[1].reading(fault.stage)
+    if readings[0] is None or readings[1] is None:
+        return slipped(context, fault, pair, int(readings[0] is not None))
+    sizes = [[segment.array(role).size for role in sorted(segment.weights)] for segment in pair]
+    if sizes[0] != sizes[1] and misarranged(context, fault, pair):
+        return True
+    in_weights = fault.stage == "forward" and differs_in_weights(context, fault, pair)
+    in_options = differs_in_options(context, fault, pair, (readings[0], readings[1]))
+    return in_weights or in_options or misarranged(context, fault, pair)
+
+
+def is_rearranged(pair: Two) -> bool:
+    """Whether the two take the same numbers, in another order."""
+    a, b = pair[0].x, pair[1].x
+    return same_numbers(a, b) and not (a.shape == b.shape and np.allclose(a, b, 1e-5, 0))
+
+
+def misarranged(context: Context, fault: Fault, pair: Two) -> bool:
+    if fault.stage != "forward" or not is_rearranged(pair) or same_numbers(pair[0].y, pair[1].y):
+        return False
+    text = (
+        "the layers get the same numbers with the axes in another order: a reshape where a "
+        "transpose was needed, or a wrong axis or data_format"
+    )
+    fix = {
+        "torch": "x = x.permute(0, 3, 1, 2)  # so that {} gets [batch, channel, height, width]",
+        "tensorflow": "x = keras.ops.transpose(x, (0, 2, 3, 1))  # before {}",
+    }.get(context.framework(1) if pair[1].x.ndim == 4 else "", "reorder the axes before {}")
+    cause = Cause("axis-order", text, fix.format(pair[1].name))
+    context.add("forward", context.where(pair), cause, fault.worst)
+    return True
+
+
+def different_kinds(context: Context, fault: Fault, pair: Two) -> bool:
+    (a, b), titles = pair, context.titles
+    if not (a.layer and b.layer and a.reading() and b.reading()):
+        return False
+    text = f"{titles[0]} has {a.kind} here, and {titles[1]} {b.kind}"
+    layer = a.layer if a.weights else with_arrays_of(a.layer, b.layer)
+    cause = Cause("different-layer", text, context.replacement(1, b, layer))
+    context.add("forward", context.where(pair), cause, fault.worst)
+    return True
+
+
+def wrong_mode(context: Context, fault: Fault, pair: Two, active: int) -> bool:
+    """Only side `active` is dropping out, or using the batch's statistics."""
+    side = active if context.step is None else 1 - active
+    mode = "training mode at inference" if context.step is None else "inference mode in training"
+    name, rate = pair[side].name.partition(" ")[0], (pair[side].spec or {}).get("rate")
+    fix = MODE.get(context.framework(side), "").format(name=name, rate=rate)
+    if context.framework(side) == "torch" and (rate is None or context.step):
+        fix = "model.train()  # and pass training=self.training to functional calls"
+    elif context.step:
+        fix += "  # in a call that takes training, or fit does not pass it"
+    cause = Cause("wrong-mode", f"{context.titles[side]}'s layer is in {mode}", fix)
+    context.add("forward", context.where(pair), cause, fault.worst, side)
+    return True
+
+
+def slipped(context: Context, fault: Fault, pair: Two, side: int) -> bool:
+    """One side's layer does not do what its settings say: perhaps it makes a classic mistake."""
+    segment = pair[side]
+    assert segment.layer
+    seen = segment.seen(fault.stage)
+    for slip in SLIPS if seen else ():
+        applies = slip.method == fault.stage and slip.fits(segment.layer)
+        if applies and segment.reproduced_by(slip.on(segment.layer), fault.stage, seen):
+            context.add(fault.stage, context.where(pair), slip.cause, fault.worst, side)
+            return True
+    return False
+
+
+def differs_in_options(
+    context: Context, fault: Fault, pair: Two, readings: tuple[Reading, Reading]
+) -> bool:
+    where, findings = context.where(pair), context.findings
+    a, b = (reading.settings() for reading in readings)
+    if is_rearranged(pair):  # then the same axis has two numbers
+        a, b = ({k: v for k, v in each.items() if k not in ("axis", "axes")} for each in (a, b))
+
+    @cache
+    def own(side: int) -> list[ref.Array]:
+        return pair[side].predicted(readings[side].acting, fault.stage) or []
+
+    def matters(side: int, changes: Spec) -> bool:
+        other = pair[side].predicted(readings[side].having(changes).acting, fault.stage)
+        arrays = zip(own(side), other or (), strict=False)
+        return other is None or not all(plainly_equal(*each, context.precision) for each in arrays)
+
+    found = differences([(a, b), (b, a)], matters)
+    for names in found:
+        if names == ["trains_on"] and findings.has(where, "frozen"):
+            continue  # freezing a Keras batch norm also changes its statistics
+        findings.options.setdefault(where.text, {}).update({n: (a[n], b[n]) for n in names})
+        entry = context.add(
+            fault.stage, where, cause_of(names, *readings, context.titles), fault.worst
+        )
+        entry.late_fix = entry.late_fix or replacement(context, pair, readings, where.text)
+    return bool(found)
+
+
+def replacement(
+    context: Context, pair: Two, readings: tuple[Reading, Reading], place: str
+) -> Callable[[], tuple[str, int]]:
+    """The fix for every option that differs at a place. Some of those show only later."""
+    findings, shapes = context.findings, [np.broadcast_to(0, segment.x.shape) for segment in pair]
+    names, means = [s.name for s in pair], [s.weights.get("running_mean") for s in pair]
+
+    def fix() -> tuple[str, int]:
+        options = findings.options[place]
+        if "trains_on" in options:
+            live = options["trains_on"].index("batch")
+            if findings.sides[live].framework == "torch" and (mean := means[live]):
+                path = attribute_path(mean.name).rpartition(".")[0]
+                return f"{path}.eval()  # after every model.train()", live
+        own = [
+            r.having({k: v[side] for k, v in options.items()}) for side, r in enumerate(readings)
+        ]
+
+        def mended(side: int) -> Code:
+            wanted = own[side].having({name: v[1 - side] for name, v in options.items()})
+            return findings.code(side, wanted.piece, shapes[side])
+
+        side, code = findings.easier(mended, leaky_side(own, list(options)))
+        return f"{code.text}  # in place of {names[side]}", side
+
+    return fix

@@ -1,0 +1,1 @@
+"""Guesses what each framework's layers, losses and optimizers are, from their settings."""

@@ -1,0 +1,164 @@
+"""Guesses what a Keras layer, loss or optimizer is, in the reference's terms."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import layers, optimizers
+
+from ...names import name_of
+from ...pieces import Spec
+from ...recording.recording import Held
+from ...siblings import load_port, ports
+from ...siblings import reference as ref
+
+build = load_port("tensorflow", "build")
+label_of, shortest, TO_FIRST = ports.label_of, ports.spelling.shortest, build.TO_FIRST
+Axes = tuple[int, ...] | None
+POOLS = {layers.MaxPooling2D: "max_pool2d", layers.AveragePooling2D: "avg_pool2d"}
+GLOBAL_POOLS = {
+    layers.GlobalAveragePooling2D: {"kind": "global_avg_pool2d"},
+    layers.GlobalMaxPooling2D: {"kind": "global_max_pool2d", "ties": "shared"},
+}
+LOSSES = {
+    "meansquarederror": "squared_error",
+    "meanabsoluteerror": "absolute_error",
+    "huber": "huber",
+    "binarycrossentropy": "binary_cross_entropy",
+    "categoricalcrossentropy": "cross_entropy",
+    "sparsecategoricalcrossentropy": "cross_entropy",
+}
+
+
+def read_layer(layer: keras.Layer, x: tf.Tensor, training: bool) -> tuple[Spec | None, Axes]:
+    """The guess, or None, and the transposition of the layer's tensors to our layout."""
+    rank = len(x.shape)
+    last = getattr(layer, "data_format", "channels_last") == "channels_last"
+    image = TO_FIRST if rank == 4 and last else None
+    if isinstance(layer, layers.BatchNormalization):
+        axis = layer.axis % rank
+        spec: Any = {"kind": "batch_norm", "eps": layer.epsilon, "running_variance": "biased"}
+        spec |= {"momentum": shortest(round(1 - layer.momentum, 15))}
+        spec |= {k: v for k, v in (label_of(layer) or {}).items() if k == "running_variance"}
+        frozen = not layer.trainable or (label_of(layer) or {}).get("trains_on") == "running"
+        spec["trains_on"] = "batch" if training and not frozen else "running"
+        return spec, (0, axis, *(a for a in range(1, rank) if a != axis))
+    if isinstance(layer, layers.Conv2D | layers.DepthwiseConv2D):
+        groups = getattr(layer, "groups", x.shape[-1 if last else 1])
+        sizes = {"stride": layer.strides, "dilation": layer.dilation_rate, "groups": groups}
+        return {"kind": "conv2d"} | padding_of(layer) | sizes, image
+    if spec := label_of(layer):
+        return spec, image
+    if isinstance(layer, layers.Dense):
+        return {"kind": "dense"}, None
+    if isinstance(layer, layers.LayerNormalization):
+        held = [layer.axis] if isinstance(layer.axis, int) else layer.axis
+        axes = tuple(sorted(our_axis(axis, rank) for axis in held))
+        return {"kind": "layer_norm", "eps": layer.epsilon, "axes": axes}, image
+    if isinstance(layer, layers.Softmax) and isinstance(layer.axis, int):
+        return {"kind": "softmax", "axis": our_axis(layer.axis, rank)}, image
+    if isinstance(layer, layers.ZeroPadding2D):
+        return {"kind": "zero_pad2d", "padding": (*layer.padding[0], *layer.padding[1])}, image
+    if isinstance(layer, layers.SpatialDropout2D):
+        return {"kind": "dropout", "rate": float(layer.rate), "whole_channels": True}, image
+    if isinstance(layer, layers.Dropout) and layer.noise_shape is None:
+        return {"kind": "dropout", "rate": float(layer.rate)}, None
+    for kind, name in POOLS.items():
+        if isinstance(layer, kind):
+            sizes = {"size": layer.pool_size, "stride": layer.strides, "count_padding": False}
+            return {"kind": name} | padding_of(layer) | sizes, image
+    for kind, spec in GLOBAL_POOLS.items():
+        if isinstance(layer, kind):
+            return dict(spec), image
+    if isinstance(layer, layers.Activation):
+        return read_activation(layer.activation, rank)
+    return read_other(layer), None
+
+
+def read_other(layer: keras.Layer) -> Spec | None:
+    if isinstance(layer, layers.ReLU) and layer.max_value is None and not layer.threshold:
+        slope = layer.negative_slope
+        return {"kind": "leaky_relu", "slope": float(slope)} if slope else {"kind": "relu"}
+    if isinstance(layer, layers.ReLU) and not (layer.threshold or layer.negative_slope):
+        return {"kind": "relu6"} if layer.max_value == 6 else None
+    if isinstance(layer, layers.LeakyReLU):
+        return {"kind": "leaky_relu", "slope": float(layer.negative_slope)}
+    if isinstance(layer, layers.ELU):
+        return {"kind": "elu", "alpha": float(layer.alpha)}
+    if [len(weight.shape) for weight in layer.weights] in ([2], [2, 1]):
+        return {"kind": "dense"}  # perhaps one written by hand
+    return None
+
+
+def read_weight(
+    layer: keras.Layer, variable: keras.Variable, name: str, spec: Spec, x: tf.Tensor
+) -> tuple[str, Held] | None:
+    """The reference's name for one of a layer's variables, and how the layer holds it."""
+    role, shape = build.NAMES.get(variable.name), tuple(variable.shape)
+    if role is None and spec["kind"] == "dense" and "lora" not in variable.name:
+        role = "bias" if len(shape) == 1 else "weight"
+    if role is None:
+        return None
+    if isinstance(layer, layers.DepthwiseConv2D) and role == "weight":
+        shape = (*shape[:2], 1, shape[2] * shape[3])  # one group for each channel
+    order = build.keras_order(spec | {"input_shape": x.shape}, role)
+    return role, Held(name, shape, tuple(order.index(axis) for axis in range(len(order))))
+
+
+def read_activation(function: Any, rank: int) -> tuple[Spec | None, Axes]:
+    name = {"swish": "silu"}.get(name_of(function), name_of(function))
+    if not getattr(function, "__module__", "").startswith(("keras.", "tensorflow.")):
+        return None, None
+    if name in ("softmax", "log_softmax"):
+        return {"kind": name, "axis": our_axis(-1, rank)}, TO_FIRST if rank == 4 else None
+    if issubclass(ref.LAYERS.get(name, object), ref.Activation):
+        return {"kind": name, "slope": 0.2}, None
+    return None, None
+
+
+def our_axis(axis: int, rank: int) -> int:
+    return TO_FIRST.index(axis % rank) if rank == 4 else axis % rank
+
+
+def padding_of(layer: keras.Layer) -> Spec:
+    return {"padding": "same" if layer.padding == "same" else (0, 0, 0, 0)}
+
+
+def read_loss(loss: Any) -> Spec | None:
+    if spec := label_of(loss):
+        return spec
+    loss = keras.losses.get(loss) if isinstance(loss, str) else loss
+    if (name := name_of(loss).lower().replace("_", "")) not in LOSSES:
+        return None
+    config = loss.get_config() if isinstance(loss, keras.Loss) else {}
+    return {
+        "kind": LOSSES[name],
+        "reduction": "sum_of_means" if config.get("reduction") == "sum" else "mean",
+        "delta": config.get("delta", 1.0),
+        "inputs": "logits" if config.get("from_logits") else "probabilities",
+        "label_smoothing": config.get("label_smoothing", 0.0),
+        "saturation": "clip",
+        "safeguard": "clip_then_rescale" if "sparse" in name else "rescale_then_clip",
+    }
+
+
+def read_optimizer(optimizer: keras.Optimizer, rate: float) -> Spec | None:
+    spec: Spec = {"lr": rate, "l2": 0.0}
+    if built_as := label_of(optimizer):
+        return built_as | spec
+    spec |= {"weight_decay": float(optimizer.weight_decay or 0), "decay": "decoupled"}
+    for clip, setting in build.CLIPPING.items():
+        if limit := getattr(optimizer, setting):
+            spec |= {"clip": clip, "clip_limit": float(limit)}
+    names = {"eps": "epsilon", "beta1": "beta_1", "beta2": "beta_2", "momentum": "momentum"}
+    names |= {"rho": "rho", "initial_accumulator": "initial_accumulator_value"}
+    numbers = {k: getattr(optimizer, v, None) for k, v in names.items()}
+    spec |= {k: float(number) for k, number in numbers.items() if number is not None}
+    spec |= {k: getattr(optimizer, k, False) for k in ("nesterov", "amsgrad", "centered")}
+    spec |= {"lr_position": "inside", "eps_position": "inside_root"}
+    if isinstance(optimizer, optimizers.Adam):
+        return spec | {"kind": "adam", "eps_position": "before_correction"}
+    for kind in (optimizers.SGD, optimizers.RMSprop, optimizers.Adagrad):
+        if isinstance(optimizer, kind):
+            return spec | {"kind": kind.__name__.lower()}
+    return None

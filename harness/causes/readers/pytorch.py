@@ -1,0 +1,255 @@
+"""Guesses what a PyTorch call, loss or optimizer is, in the reference's terms.
+
+Each reader has the name and the signature of the PyTorch function that it reads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, optim
+
+from ...names import name_of
+from ...pieces import Spec
+from ...siblings import ports
+from ...siblings import reference as ref
+
+Pair = tuple[int, int]
+READERS: dict[str, Callable[..., Spec | None]] = {}
+
+
+def reader(function: Callable[..., Spec | None]) -> Callable[..., Spec | None]:
+    READERS[function.__name__] = function
+    return function
+
+
+def read_call(function: Callable[..., Any], args: Any, kwargs: Any) -> Spec | None:
+    """None if the call is not one that we know by name."""
+    name = name_of(function).strip("_")
+    try:
+        if name in READERS:
+            return READERS[name](*args, **kwargs)
+    except (TypeError, IndexError, ValueError):  # called in a way that we do not know
+        return None
+    name = name.replace("hardsigmoid", "hard_sigmoid")
+    return {"kind": name} if issubclass(ref.LAYERS.get(name, object), ref.Activation) else None
+
+
+def pair(value: Any) -> Pair:
+    values = [value] if isinstance(value, int) else list(value)
+    return values[0], values[-1]
+
+
+def both_sides(padding: Any) -> tuple[int, int, int, int]:
+    height, width = pair(padding)
+    return height, height, width, width
+
+
+@reader
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Spec:
+    return {"kind": "dense", "weight": weight, "bias": bias}
+
+
+@reader
+def matmul(input: Tensor, other: Tensor) -> Spec | None:
+    return {"kind": "dense", "weight": other.T} if other.ndim == 2 else None
+
+
+READERS["mm"] = matmul
+
+
+@reader
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Spec:
+    margins = padding if padding == "same" else both_sides(0 if padding == "valid" else padding)
+    sizes = {"stride": pair(stride), "dilation": pair(dilation), "groups": groups}
+    return {"kind": "conv2d", "weight": weight, "bias": bias, "padding": margins} | sizes
+
+
+def window(x: Tensor, size: Any, stride: Any, padding: Any, ceil_mode: bool) -> Spec:
+    size, margins = pair(size), list(both_sides(padding))
+    stride = pair(stride) if stride else size
+    for axis in (0, 1) if ceil_mode else ():  # a last, partial window is more padding at the end
+        length, before = x.shape[axis - 2], margins[2 * axis]
+        span = length + 2 * before - size[axis]
+        extra = -span % stride[axis]
+        margins[2 * axis + 1] += extra if span + extra < length + before else 0
+    return {"size": size, "stride": stride, "padding": tuple(margins)}
+
+
+@reader
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    **_: Any,
+) -> Spec | None:
+    geometry = window(input, kernel_size, stride, padding, ceil_mode)
+    return {"kind": "max_pool2d"} | geometry if pair(dilation) == (1, 1) else None
+
+
+@reader
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: Any = None,
+) -> Spec | None:
+    geometry = window(input, kernel_size, stride, padding, ceil_mode)
+    counts = count_include_pad and any(pair(padding))
+    if divisor or (counts and geometry["padding"] != both_sides(padding)):
+        return None
+    return {"kind": "avg_pool2d", "count_padding": counts} | geometry
+
+
+def adaptive(kind: str, x: Tensor, output_size: Any) -> Spec | None:
+    if (wanted := pair(output_size)) == (1, 1):
+        return {"kind": f"global_{kind}"}
+    (rows, odd_rows), (columns, odd_columns) = map(divmod, x.shape[2:], wanted)
+    return None if odd_rows or odd_columns else {"kind": kind, "size": (rows, columns)}
+
+
+@reader
+def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Spec | None:
+    return adaptive("avg_pool2d", input, output_size)
+
+
+@reader
+def adaptive_max_pool2d(input: Tensor, output_size: Any, **_: Any) -> Spec | None:
+    return adaptive("max_pool2d", input, output_size)
+
+
+@reader
+def pad(input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Any:
+    left, right, top, bottom, *more = [*pad, 0, 0][: max(len(pad), 4)]
+    if mode != "constant" or input.ndim != 4 or any(more) or min(pad) < 0:
+        return None
+    return {"kind": "zero_pad2d", "padding": (top, bottom, left, right), "value": value or 0.0}
+
+
+@reader
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Spec | None:
+    if running_mean is None:
+        return None
+    arrays = {"weight": weight, "bias": bias, "running_mean": running_mean}
+    options = {"momentum": momentum, "eps": eps, "trains_on": "batch" if training else "running"}
+    return {"kind": "batch_norm", "running_var": running_var} | arrays | options
+
+
+@reader
+def layer_norm(
+    input: Tensor, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Spec:
+    axes = tuple(range(-len(normalized_shape), 0))
+    return {"kind": "layer_norm", "weight": weight, "bias": bias, "eps": eps, "axes": axes}
+
+
+@reader
+def dropout(input: Tensor, p: float = 0.5, *_: Any, **__: Any) -> Spec:
+    return {"kind": "dropout", "rate": float(p)}
+
+
+@reader
+def dropout2d(input: Tensor, p: float = 0.5, *_: Any, **__: Any) -> Spec:
+    return {"kind": "dropout", "rate": float(p), "whole_channels": True}
+
+
+@reader
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Spec:
+    return {"kind": "leaky_relu", "slope": float(negative_slope)}
+
+
+@reader
+def hardtanh(input: Tensor, min_val: float = -1, max_val: float = 1, *_: Any, **__: Any) -> Any:
+    return {"kind": "relu6"} if (min_val, max_val) == (0, 6) else None
+
+
+@reader
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Spec:
+    return {"kind": "elu", "alpha": float(alpha)}
+
+
+@reader
+def gelu(input: Tensor, approximate: str = "none") -> Spec:
+    return {"kind": "gelu", "approximate": approximate == "tanh"}
+
+
+@reader
+def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Spec | None:
+    return {"kind": "softplus", "threshold": float(threshold)} if beta == 1 else None
+
+
+@reader
+def softmax(input: Tensor, dim: int | None = None, *_: Any, **more: Any) -> Spec:
+    implicit = 0 if input.ndim in (1, 3) else 1
+    return {"kind": "softmax", "axis": more.get("axis", implicit if dim is None else dim)}
+
+
+@reader
+def log_softmax(*args: Any, **kwargs: Any) -> Spec:
+    return {**(softmax(*args, **kwargs) or {}), "kind": "log_softmax"}
+
+
+def read_loss(function: Callable[..., Any], kwargs: Any) -> Spec | None:
+    """PyTorch's loss functions pass all their options on by name."""
+    name, weight = name_of(function), kwargs.get("weight")
+    weights = tuple(weight.tolist()) if isinstance(weight, Tensor) and weight.ndim == 1 else None
+    positive = kwargs.get("pos_weight")
+    binary = (1.0, float(positive)) if positive is not None and positive.numel() == 1 else None
+    smoothing = {"label_smoothing": kwargs.get("label_smoothing", 0.0), "class_weights": weights}
+    known: dict[str, Spec] = {
+        "mse_loss": {"kind": "squared_error"},
+        "l1_loss": {"kind": "absolute_error"},
+        "huber_loss": {"kind": "huber", "delta": kwargs.get("delta")},
+        "smooth_l1_loss": {"kind": "huber", "delta": kwargs.get("beta"), "smooth_l1": True},
+        "binary_cross_entropy": {"kind": "binary_cross_entropy", "inputs": "probabilities"},
+        "binary_cross_entropy_with_logits": {
+            "kind": "binary_cross_entropy",
+            "class_weights": binary,
+        },
+        "cross_entropy": {"kind": "cross_entropy"} | smoothing,
+        "nll_loss": {"kind": "cross_entropy", "inputs": "log_probabilities"} | smoothing,
+    }
+    if name not in known:
+        return None
+    return known[name] | {"reduction": "sum" if kwargs.get("reduction") == "sum" else "mean"}
+
+
+def read_optimizer(optimizer: optim.Optimizer, group: dict[str, Any]) -> Spec | None:
+    spec = {name: float(group[name]) for name in ("lr", "weight_decay", "eps") if name in group}
+    own: Spec
+    if isinstance(optimizer, optim.SGD):
+        own = {"kind": "sgd", "momentum": float(group["momentum"]), "nesterov": group["nesterov"]}
+    elif isinstance(optimizer, optim.Adam):
+        beta1, beta2 = map(float, group["betas"])
+        own = {"kind": "adam", "beta1": beta1, "beta2": beta2, "amsgrad": group["amsgrad"]}
+        own["decay"] = "decoupled" if group["decoupled_weight_decay"] else "coupled"
+    elif isinstance(optimizer, optim.RMSprop):
+        own = {"kind": "rmsprop", "rho": group["alpha"], "centered": group["centered"]}
+        own["momentum"] = float(group["momentum"])
+    elif isinstance(optimizer, optim.Adagrad):
+        own = {"kind": "adagrad", "initial_accumulator": float(group["initial_accumulator_value"])}
+    else:
+        return None
+    return (ports.label_of(optimizer) or spec | own) | {"lr": spec["lr"], "l2": 0.0}

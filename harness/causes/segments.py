@@ -1,0 +1,258 @@
+"""Cuts a recording into segments, each with one tensor in and one out, and reads each as a layer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..names import abridged
+from ..pieces import changed, from_spec
+from ..recording.recording import Array, Call, Held, Operation, Spec, Value
+from ..siblings import reference as ref
+from ..twins.replay import Replay
+from .readings import Reading, alternatives, fits
+from .recognising import Axes, recognised
+
+GLOBAL_POOLS = ref.GlobalAvgPool2d, ref.GlobalMaxPool2d
+MOVE = "move"
+
+
+@dataclass(eq=False)
+class Segment:
+    replay: Replay
+    start: Value | None  # None: more than one tensor goes in
+    end: Value
+    name: str
+    spec: Spec | None = None
+    axes: Axes = None
+    call: Call | None = None
+    source_of_input: Value | None = None  # if the input is to be moved afresh from this value
+
+    @property
+    def kind(self) -> str:
+        return self.layer.kind if self.layer else self.spec["kind"] if self.spec else ""
+
+    @property
+    def weights(self) -> dict[str, Held]:
+        return self.call.weights if self.call else {}
+
+    @cached_property
+    def operations(self) -> list[Operation]:
+        from_inputs = self.replay.from_inputs
+        return self.replay.recording.stretch(
+            [self.end], lambda v: self.start is None or (v <= self.start and v in from_inputs)
+        )
+
+    @property
+    def source(self) -> str:
+        return next((op.place.source for op in reversed(self.operations) if op.place.source), "")
+
+    @cached_property
+    def function(self) -> Callable[[Array], Array]:
+        assert self.start is not None
+        return self.replay.function(self.start, self.end)
+
+    @cached_property
+    def given(self) -> Array:
+        assert self.start is not None
+        if (source := self.source_of_input) is None:
+            return self.replay[self.start]
+        return self.replay.function(source, self.start)(self.replay[source])
+
+    @property
+    def x(self) -> Array:
+        return self.entering(self.given)
+
+    @cached_property
+    def y(self) -> Array:
+        """As this side computes it, though the replay may have overwritten it."""
+        return self.leaving(self.function(self.given))
+
+    def entering(self, array: Array) -> Array:
+        """An array shaped like the input, in the reference's layout."""
+        return array.transpose(self.axes) if self.axes else array
+
+    def leaving(self, array: Array) -> Array:
+        is_pooled = self.kind.startswith("global")
+        return array.reshape(len(array), -1) if is_pooled else self.entering(array)
+
+    def as_held(self, array: Array) -> Array:
+        """The reverse of `leaving`."""
+        if self.kind.startswith("global") or not self.axes:
+            return array.reshape(self.replay.recording.shapes[self.end])
+        return array.transpose(np.argsort(self.axes))
+
+    def array(self, role: str, value: Value | None = None) -> Array:
+        """One of its weights, or another value of that shape, in the reference's layout."""
+        held = self.weights[role]
+        own = self.replay.recording.weights[held.name].before
+        return held.to_reference(self.replay[own if value is None else value])
+
+    @cached_property
+    def layer(self) -> ref.Layer | None:
+        """What its settings say that it is."""
+        if self.spec is None or self.spec["kind"] == MOVE or self.start is None:
+            return None
+        x, task = self.x, self.replay.recording.task
+        layer = from_spec(self.spec | {role: self.array(role) for role in self.weights})
+        if isinstance(layer, (ref.Sliding, ref.Pad2d, *GLOBAL_POOLS)) and x.ndim != 4:
+            return None
+        if isinstance(layer, ref.MaxPool2d | ref.AvgPool2d) and covers_the_image(layer, x.shape):
+            return from_spec({"kind": f"global_{layer.kind}"})
+        if isinstance(layer, ref.Sliding):
+            layer.padding = layer.margins(x.shape)
+            vars(layer)["stride"] = layer.geometry()[1]
+            if isinstance(layer, ref.AvgPool2d) and not any(layer.padding):
+                layer.count_padding = True  # there is none to count
+        elif isinstance(layer, ref.BatchNorm):
+            layer.training = task.training or layer.trains_on == "batch"
+            layer.trains_on = layer.trains_on if task.training else "batch"
+        elif isinstance(layer, ref.Dropout) and any(op.draws for op in self.operations):
+            layer.mask = self.entering(self.function(np.ones_like(self.given))) != 0
+        elif isinstance(layer, ref.Softmax | ref.LogSoftmax):
+            layer.axis %= x.ndim
+        elif isinstance(layer, ref.LayerNorm):
+            layer.axes = layer.feature_axes(x)
+        if layer.parameters:
+            vars(layer)["frozen"] = ()  # which parameters train is compared apart
+        return layer
+
+    @cached_property
+    def dy(self) -> Array | None:
+        found = self.replay.recording.gradients.get(self.end)
+        return (
+            self.leaving(self.replay[found[0]])
+            if found and found[0] in self.replay.values
+            else None
+        )
+
+    def seen(self, stage: str) -> list[Array]:
+        """What this side computes for it at a stage of the pass."""
+        replay, recording = self.replay, self.replay.recording
+        if stage == "forward" or self.start is None:
+            return [self.y]
+        if stage == "statistics":
+            assert self.layer
+            after = (recording.weights[self.weights[r].name] for r in self.layer.statistics)
+            ends = [w.before if w.after_forward is None else w.after_forward for w in after]
+            return [replay.function(self.start, end)(replay[self.start]) for end in ends]
+        if self.dy is None or self.start not in recording.gradients:
+            return []
+        dy = recording.gradients[self.end][0]
+        backward = replay.function(dy, recording.gradients[self.start][-1])
+        return [self.entering(backward(replay[dy]) - backward(np.zeros_like(replay[dy])))]
+
+    def predicted(self, layer: ref.Layer, stage: str) -> list[Array] | None:
+        """What a reference layer computes in its place. None if the shapes do not fit."""
+        try:
+            if stage == "statistics":
+                return list(layer.next_statistics(self.x).values())
+            y = layer.forward(self.x)
+            if stage == "forward":
+                return [y]
+            return [] if self.dy is None else [layer.backward(self.x, y, self.dy)]
+        except (ValueError, IndexError):
+            return None
+
+    def reproduced_by(self, layer: ref.Layer, stage: str, seen: list[Array]) -> bool:
+        predicted, precision = self.predicted(layer, stage), self.replay.precision
+        pairs = zip(predicted or (), seen, strict=False)
+        return predicted is not None and all(fits(a, b, precision) for a, b in pairs)
+
+    def reading(self, stage: str = "forward") -> Reading | None:
+        """The layer that its numbers bear out, in the forward pass and at this stage."""
+        if self.layer is None:
+            return None
+        if self.layer.statistics and stage == "forward" and (full := self.reading("statistics")):
+            return full
+        seen = {each: self.seen(each) for each in dict.fromkeys(("forward", stage))}
+        guess = Reading(self.layer)
+        for reading in (guess, *alternatives(guess, self.replay.precision)):
+            if all(self.reproduced_by(reading.acting, *each) for each in seen.items()):
+                return reading
+        return None
+
+
+def covers_the_image(layer: ref.MaxPool2d | ref.AvgPool2d, shape: tuple[int, ...]) -> bool:
+    return layer.size == shape[2:] and not any(layer.margins(shape))
+
+
+def segments_before(
+    replay: Replay, end: Value, inside: Callable[[Value], bool] = lambda _: True
+) -> Iterator[Segment]:
+    """The segments that lead to `end`, last first, for as long as their outputs are `inside`."""
+    recording = replay.recording
+    known = {c.y: c for c in recording.calls if c.spec and c.x != c.y and c.x in replay.from_inputs}
+    value: Value | None = end
+    while value in recording.maker and value in replay.from_inputs and inside(value):
+        maker = recording.maker[value]
+        if call := known.get(value):
+            segment = Segment(replay, call.x, value, call.name, call.spec, call.axes, call)
+            if call.spec and call.spec["kind"] in ("flatten", "reshape"):
+                segment = Segment(replay, call.x, value, call.name, {"kind": MOVE})
+        elif maker.moves and recording.size(maker.inputs[0]) == recording.size(value):
+            segment = Segment(replay, maker.inputs[0], value, maker.place.call.name, {"kind": MOVE})
+        else:
+            segment = unnamed(replay, value, lambda v: v in known or not inside(v))
+        yield segment
+        value = segment.start
+
+
+def unnamed(replay: Replay, end: Value, stops: Callable[[Value], bool]) -> Segment:
+    """The code before `end`, back to where everything passes through one tensor."""
+    recording, waiting, names = replay.recording, {end}, list[str]()
+    while waiting and (latest := max(waiting)) in recording.maker:
+        maker = recording.maker[latest]
+        if len(waiting) == 1 and names and (stops(latest) or maker.moves):
+            break
+        waiting = (waiting - set(maker.outputs)) | (set(maker.inputs) & replay.from_inputs)
+        names.insert(0, maker.place.call.name)
+    start = waiting.pop() if len(waiting) == 1 else None
+    segment = Segment(replay, start, end, abridged(list(dict.fromkeys(names)), 3))
+    if start is not None and recording.is_float(start) and recording.is_float(end):
+        is_plain = not any(operation.draws for operation in segment.operations)
+        if is_plain and not recording.used_weights(segment.operations):
+            segment.spec, segment.axes = recognised(segment.function, replay[start])
+    return segment
+
+
+def chain(
+    replay: Replay, end: Value, inside: Callable[[Value], bool] = lambda _: True
+) -> list[Segment]:
+    """The segments in order. Padding becomes part of the convolution or pooling that follows."""
+    found: list[Segment] = []
+    for segment in segments_before(replay, end, inside):
+        if found and segment.kind == "zero_pad2d" and (folded := fold(segment, found[0])):
+            found[0] = folded
+        else:
+            found.insert(0, segment)
+    return found
+
+
+def fold(pad: Segment, segment: Segment) -> Segment | None:
+    takes_padding = ("conv2d", "max_pool2d", "avg_pool2d", "zero_pad2d")
+    if segment.kind not in takes_padding or pad.axes != segment.axes:
+        return None
+    assert pad.spec and segment.spec
+    own, value = getattr(segment.layer, "padding", (0, 0, 0, 0)), pad.spec.get("value", 0.0)
+    spec = segment.spec | {"padding": tuple(np.add(own, pad.spec["padding"]).tolist())}
+    match spec["kind"]:
+        case "max_pool2d" if not any(own) or value == -np.inf:
+            spec["pad_value"] = value
+        case "avg_pool2d" if value == 0 and (not any(own) or spec.get("count_padding", True)):
+            spec["count_padding"] = True
+        case "conv2d" | "zero_pad2d" if value == spec.get("value", 0):
+            pass
+        case _:
+            return None
+    name = segment.name.removesuffix(" and its padding") + " and its padding"
+    return replace(segment, name=name, spec=spec, start=pad.start)
+
+
+def with_arrays_of(layer: ref.Layer, own: ref.Layer) -> ref.Layer:
+    """One side's layer, holding the other's arrays and mask."""
+    names = [*own.parameters, *own.statistics, "mask"]
+    return changed(
+        layer, **{n: getattr(own, n) for n in names if hasattr(layer, n) and hasattr(own, n)}
+    )

@@ -1,0 +1,203 @@
+"""Explains a fault that no known layer accounts for: by a constant, by the arrangement of the
+weights, or else by showing the operations of both sides."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePath
+
+import numpy as np
+
+from ..judge.diagnosis import constant_factor, factor_text, simplest
+from ..judge.findings import UNKNOWN, Cause
+from ..names import listed
+from ..recording.recording import Array, Operation, Value
+from ..twins.lockstep import Fault
+from ..twins.replay import Replay
+from ..twins.rounding import relative_gap, sample_places
+from .context import Context
+from .findings import Where
+from .readings import fits
+from .weights import not_copied, same_numbers
+
+MOST_LINES = 12
+MOST_CONSTANTS = 4
+HOUSEKEEPING = {"Cast", "_to_copy", "Fill", "BroadcastTo", "Pack", "write", "copy_"}
+Constants = dict[float, list[Value]]
+
+
+def own_stretches(context: Context, fault: Fault) -> list[list[Operation]]:
+    """Without the forward operations that a later stage only leans on."""
+    if fault.stage in ("forward", "statistics"):
+        return list(fault.stretches)
+    return [[op for op in stretch if op.stage != "forward"] for stretch in fault.stretches]
+
+
+def place_of(context: Context, fault: Fault) -> Where:
+    stretches = own_stretches(context, fault)
+    shown = [
+        [op for op in stretch if not replay.recording.data.isdisjoint(op.outputs)] or stretch
+        for replay, stretch in zip(context.replays, stretches, strict=True)
+    ]
+    if fault.stage == "forward" and all(op.moves for stretch in shown for op in stretch):
+        shown = [[*stretch, *after] for stretch, after in zip(shown, fault.next, strict=True)]
+    end, recording = fault.ends[1] or 0, context.replays[1].recording
+    position = context.position(1, end)
+    if fault.stage == "backward":  # as the forward pass would count it
+        start = max(recording.outputs.values())
+        position = 1 - (end - start) / (len(recording.shapes) - start)
+    where = Where.of(shown, position)
+    return where if where.text else where._replace(names=(f"the {fault.worst.quantity}", ""))
+
+
+def explain_stretch(context: Context, fault: Fault, stage: str, where: Where) -> None:
+    constants = [constants_in(*each) for each in zip(context.replays, fault.stretches, strict=True)]
+    odd = [
+        {
+            c: values
+            for c, values in own.items()
+            if not any(math.isclose(c, o, rel_tol=1e-7) for o in other)
+        }
+        for own, other in (constants, constants[::-1])
+    ]
+    causes = itertools.chain(
+        other_constant(context, fault, constants, odd),
+        other_weights(context, fault),
+        other_factor(context, fault),
+    )
+    cause = next(causes, None)
+    entry = context.add(stage, where, cause or unknown(context, fault, odd), fault.worst)
+    if cause is None or cause.code == "constant-factor":
+        lines = map(listing, own_stretches(context, fault))
+        entry.finding = replace(
+            entry.finding, operations=dict(zip(context.titles, lines, strict=True))
+        )
+
+
+def constants_in(replay: Replay, stretch: list[Operation]) -> Constants:
+    recording, found = replay.recording, Constants()
+    weights = {weight.before for weight in recording.weights.values()}
+    for value in dict.fromkeys(value for operation in stretch for value in operation.inputs):
+        is_constant = (
+            value in recording.leaves and value not in weights and value not in recording.data
+        )
+        if is_constant and recording.is_float(value) and recording.size(value) == 1:
+            found.setdefault(float(replay[value].flat[0]), []).append(value)
+    return found
+
+
+def mends(context: Context, fault: Fault, changes: dict[Value, Array]) -> bool:
+    """Whether the second side's stretch, with these values, gives the first side's numbers."""
+    if fault.arrays is None or not fault.stretches[1]:
+        return False
+    try:
+        got = context.replays[1].rerun(fault.stretches[1], changes).get(fault.ends[1])  # type: ignore[arg-type]
+    except Exception:  # the user's operations, on numbers that were not meant for them
+        return False
+    if got is None or relative_gap(fault.arrays[0], got) > relative_gap(*fault.arrays) / 4:
+        return False
+    return fits(fault.arrays[0], got, context.precision)
+
+
+def other_constant(
+    context: Context, fault: Fault, constants: list[Constants], odd: list[Constants]
+) -> Iterator[Cause]:
+    second, (first_title, second_title) = context.replays[1], context.titles
+    pairs = itertools.product(
+        list(odd[1])[:MOST_CONSTANTS], list(odd[0] or constants[0])[:MOST_CONSTANTS]
+    )
+    for own, wanted in pairs:
+        changes = {value: np.full(second[value].shape, wanted) for value in odd[1][own]}
+        if mends(context, fault, changes):
+            call = second.readers[odd[1][own][0]][0].place.call
+            name = next((k for k, v in call.settings.items() if math.isclose(v, own)), "")
+            text = f"{name or 'a constant'} is {wanted!r} in {first_title} and {own!r} in {second_title}"
+            fix = (
+                f"{name}={wanted!r}  # in {call.name}"
+                if name
+                else f"{wanted!r}  # in place of {own!r}"
+            )
+            yield Cause(name.replace("_", "-") or "constant", text, fix)
+
+
+def other_weights(context: Context, fault: Fault) -> Iterator[Cause]:
+    if fault.stage != "forward":
+        return
+    first, second = context.replays
+    ours, theirs = (
+        {w.name: w.before for w in replay.recording.used_weights(stretch)}
+        for replay, stretch in zip(context.replays, fault.stretches, strict=True)
+    )
+    matrices = {name: value for name, value in theirs.items() if second[value].ndim > 1}
+    known = np.concatenate([np.zeros(0), *(first[value].ravel() for value in ours.values())])
+    for value in matrices.values():
+        sample = second[value].flat[sample_places(second[value].size)]
+        has_rival = any(first[other].size % second[value].size == 0 for other in ours.values())
+        if has_rival and np.isin(sample, known).mean() < 0.5:
+            yield not_copied()
+    for name, value in list(matrices.items())[:8]:
+        is_square = second[value].shape == second[value].shape[::-1]
+        if is_square and mends(context, fault, {value: second[value].T}):
+            text = f"{name} was copied without being transposed"
+            yield Cause("weights-not-transposed", text, "transpose it when you copy it")
+    for blocks, axis in itertools.product((3, 4), (-1, 0)):
+        arrays = {value: second[value] for value in theirs.values() if second[value].ndim}
+        if len(arrays) < 2 or any(array.shape[axis] % blocks for array in arrays.values()):
+            continue
+        for order in list(itertools.permutations(range(blocks)))[1:]:
+            parts = {value: np.split(array, blocks, axis) for value, array in arrays.items()}
+            changes = {v: np.concatenate([p[n] for n in order], axis) for v, p in parts.items()}
+            if mends(context, fault, changes):
+                text = f"the weights hold their {blocks} blocks, such as gates, in another order"
+                fix = (
+                    f"np.concatenate([np.split(w, {blocks}, {axis})[n] for n in {order}], {axis})"
+                    f"  # in place of each w of {listed(list(theirs))}"
+                )
+                yield Cause("block-order", text, fix)
+
+
+def other_factor(context: Context, fault: Fault) -> Iterator[Cause]:
+    # One number is always some multiple of another, so that would explain nothing.
+    if fault.arrays is None or np.count_nonzero(fault.arrays[1]) < 2:
+        return
+    expected, got = (np.asarray(array, float) for array in fault.arrays)
+    for factor in simplest(best) if (best := constant_factor(got, expected)) else ():
+        gap = relative_gap(expected * factor, got)
+        if gap < relative_gap(expected, got) / 16 and fits(
+            expected * factor, got, context.precision
+        ):
+            times = (
+                f"{factor:.12g}" if abs(factor - 1) < 1e-3 else factor_text(float(f"{factor:.7g}"))
+            )
+            text = f"every element in {context.titles[1]} is {times} times {context.titles[0]}'s"
+            yield Cause("constant-factor", text, f"divide it by {times}")
+
+
+def unknown(context: Context, fault: Fault, odd: list[Constants]) -> Cause:
+    text = UNKNOWN.text
+    if (
+        fault.arrays is not None
+        and same_numbers(*fault.arrays)
+        and relative_gap(*fault.arrays) > 1e-3
+    ):
+        text += ". Both sides have the same numbers here, in another order"
+    for title, constants in zip(context.titles, odd, strict=True):
+        if shown := [f"{c:.8g}" for c in constants if c not in (0, 1)][:MOST_CONSTANTS]:
+            text += f". Only {title} has the constant{'s' if shown[1:] else ''} {listed(shown)}"
+    return Cause("unknown", text, "none known: compare these operations, whose inputs agree")
+
+
+def listing(stretch: list[Operation]) -> list[str]:
+    """A line for each operation that computes something, with the user's line where that changes."""
+    working = [op for op in stretch if not op.moves and op.name not in HOUSEKEEPING] or stretch
+    lines, last = [], ""
+    for (name, source), run in itertools.groupby(working, lambda op: (op.name, op.place.source)):
+        count = len(list(run))
+        line = f"{name} x{count}" if count > 1 else name
+        lines.append(f"{line}  ({PurePath(source).name})" if source and source != last else line)
+        last = source
+    if len(lines) > MOST_LINES:
+        kept = MOST_LINES // 2
+        lines[kept:-kept] = [f"... {len(lines) - 2 * kept} more"]
+    return lines or ["(nothing)"]

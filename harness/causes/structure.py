@@ -1,0 +1,155 @@
+"""Lines up the layers of two stretches: those that one side lacks, and those out of order."""
+
+from dataclasses import replace
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from ..judge.findings import Cause
+from ..twins.lockstep import Fault
+from ..twins.rounding import compare
+from .context import Context
+from .layers import compare_layers, wrong_mode
+from .segments import MOVE, Segment, chain
+from .weights import same_numbers
+
+
+def segments_of(context: Context, fault: Fault) -> list[list[Segment]]:
+    """Each side's stretch as layers. The moves between them are left out."""
+    found = []
+    for replay, stretch, end in zip(context.replays, fault.stretches, fault.ends, strict=True):
+        inside = {value for operation in stretch for value in operation.outputs}
+        segments = [] if end is None else chain(replay, end, inside.__contains__)
+        found.append([segment for segment in segments if segment.kind != MOVE])
+    return found
+
+
+def explain_forward(context: Context, fault: Fault) -> bool:
+    """Returns whether the layers account for the fault."""
+    a, b = segments_of(context, fault)
+    if not (a or b):
+        return only_moves(context, fault)
+    if not all(segment.layer for segment in (*a, *b)):
+        return False
+    kinds = [[segment.kind for segment in side] for side in (a, b)]
+    if len(a) == 2 and kinds[0] == kinds[1][::-1] != kinds[1]:
+        return reordered(context, fault, a, b)
+    found = []
+    for _, i, i_end, j, j_end in SequenceMatcher(None, *kinds, autojunk=False).get_opcodes():
+        ours, theirs = a[i:i_end], b[j:j_end]
+        for pair in zip(ours, theirs, strict=False):
+            own = fault if len(a) == len(b) == 1 else narrowed_to(context, fault, pair)
+            found.append(compare_layers(context, own, pair))
+        before = b[j_end - 1] if j_end else context.segment(1, b[0].start if b else fault.ends[1])
+        for segment in ours[len(theirs) :]:
+            found.append(one_sided(context, fault, 0, segment, before))
+        found += [one_sided(context, fault, 1, segment, None) for segment in theirs[len(ours) :]]
+    return any(found)
+
+
+def narrowed_to(context: Context, fault: Fault, pair: tuple[Segment, Segment]) -> Fault:
+    """The fault, shown by what these two layers make of the second one's input."""
+    a, b = pair
+    if a.x.shape != b.x.shape:
+        return fault
+    given = b.x.transpose(np.argsort(a.axes)) if a.axes else b.x
+    worst = compare("output", a.leaving(a.function(given)), b.y, context.precision)
+    return fault if worst.passed else replace(fault, worst=worst)
+
+
+def only_moves(context: Context, fault: Fault) -> bool:
+    """The same numbers reach the next layer, or the output, in another order."""
+    recording = context.replays[1].recording
+    source = recording.unmoved(fault.ends[1] or 0)
+    if following := next_layers(context, fault):
+        if recording.unmoved(following[1].start or 0) == source:
+            following = following[0], replace(following[1], source_of_input=source)
+        return compare_layers(context, fault, following)
+    outputs = [end for end in recording.outputs.values() if recording.unmoved(end) == source]
+    is_flat = [len(recording.shapes[value]) for value in (source, *outputs)] == [4, 2]
+    if fault.arrays is None or not (is_flat and same_numbers(*fault.arrays)):
+        return False
+    [end] = outputs
+    text = "the outputs hold the same numbers in another order: they were flattened differently"
+    fix = {
+        "torch": "x = x.permute(0, 2, 3, 1)  # before {}",
+        "tensorflow": "keras.layers.Permute((3, 1, 2))  # before {}",
+    }.get(context.framework(1), "order='channels_last'  # in {}")
+    cause = Cause("flatten-order", text, fix.format(recording.maker[end].place.call.name))  # type: ignore[index]
+    context.add(
+        "forward",
+        context.where([None, None])._replace(names=("the output", ""), position=1),
+        cause,
+        fault.worst,
+    )
+    return True
+
+
+def next_layers(context: Context, fault: Fault) -> tuple[Segment, Segment] | None:
+    """The layers in which twins came back after a fault."""
+    ends = [next((op for op in reversed(ops) if not op.moves), None) for ops in fault.next]
+    a, b = (
+        end and context.segment(n, end.place.call.y or end.outputs[0]) for n, end in enumerate(ends)
+    )
+    return (a, b) if a and b else None
+
+
+def changed_places(context: Context, early: Fault, late: Fault) -> bool:
+    """Whether a layer that one side has before the next is the one that the other has after it."""
+    extra = [segments_of(context, fault) for fault in (early, late)]
+    counts = [[len(segments) for segments in each] for each in extra]
+    if counts not in ([[1, 0], [0, 1]], [[0, 1], [1, 0]]):
+        return False
+    side, middle = counts[0][1], next_layers(context, early)
+    first, last = extra[0][side][0], extra[1][1 - side][0]
+    before = context.segment(1 - side, last.start)
+    if not (middle and before and before.end == middle[1 - side].end and first.kind == last.kind):
+        return False
+    orders = [first, middle[side]], [middle[1 - side], last]
+    return reordered(context, early, orders[side], orders[1 - side])
+
+
+def one_sided(
+    context: Context, fault: Fault, side: int, segment: Segment, before: Segment | None
+) -> bool:
+    """`before` is the second side's layer after which this one is missing."""
+    reading = segment.reading()
+    if reading is None or (segment.x.shape == segment.y.shape and (segment.x == segment.y).all()):
+        return False
+    twins = context.calls_like(side, segment.start)
+    idle = [call for call in twins if call.x == call.y and (call.spec or {}).get("rate")]
+    if segment.kind == "dropout" and idle:
+        other = Segment(
+            context.replays[1 - side], idle[0].x, idle[0].y or 0, idle[0].name, idle[0].spec
+        )
+        return wrong_mode(context, fault, (other, segment) if side else (segment, other), side)
+    where = context.where([None, segment] if side else [segment, None])
+    previous, title = context.segment(side, segment.start), context.titles[side]
+    if previous and previous.kind == segment.kind and not segment.weights:
+        text, fix = (
+            f"{title} applies {segment.kind} twice",
+            context.replacement(side, segment, None),
+        )
+        context.add("forward", where, Cause(f"{segment.kind}-twice", text, fix), fault.worst, side)
+        return True
+    if side:
+        fix = context.replacement(1, segment, None)
+    else:
+        code = context.findings.code(1, reading.piece, segment.x)
+        fix = f"{code.text}  # insert after {before.name if before else 'the input'}"
+    cause = Cause("layer-on-one-side", f"only {title} has this {segment.kind}", fix)
+    context.add("forward", where, cause, fault.worst)
+    return True
+
+
+def reordered(context: Context, fault: Fault, a: list[Segment], b: list[Segment]) -> bool:
+    if not all(segment.reading() for segment in (*a, *b)):
+        return False
+    first, second = context.titles
+    text = f"{a[0].kind} comes before {a[1].kind} in {first}, and after it in {second}"
+    swapped = ", ".join(context.findings.code(1, s.layer, s.x).text for s in reversed(b))
+    fix = f"{swapped}  # in place of {b[0].name} and of {b[1].name}"
+    context.add(
+        "forward", context.where([a[0], b[1]]), Cause("layer-order", text, fix), fault.worst
+    )
+    return True

@@ -1,0 +1,1 @@
+"""`check` and `assert_agree`: the passes that they take, and their report."""

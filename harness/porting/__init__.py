@@ -1,0 +1,1 @@
+"""`copy_weights` and `convert`."""

@@ -1,0 +1,1 @@
+"""Records Keras as the graph that `tf.function` traces."""

@@ -1,0 +1,1 @@
+"""Records PyTorch at its dispatcher."""
