@@ -21,8 +21,9 @@ from ..names import listed
 from ..recording.recording import Array, Held, Task
 from ..recording.side import Side, open_side, undisturbed
 from ..report import Report, Table
+from ..twins.allowance import DROPPED_BITS, jitter, trials
 from ..twins.replay import Replay
-from ..twins.rounding import DROPPED_BITS, MARGIN, distance, jitter, largest, trials
+from ..twins.rounding import MARGIN, distance, largest
 from .theories import Gradients, Search, Theory
 
 TITLES = "Reference", "your function"

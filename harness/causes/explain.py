@@ -36,6 +36,7 @@ def explain_pass(context: Context) -> None:
             and not explain_forward(context, fault)
         ):
             explain_stretch(context, fault, "forward", place_of(context, fault))
+    context.findings.faulty.update(call.name for call in faulty)
     for fault in faults:
         if fault.stage == "statistics" and not fault.is_unpaired:
             explain_statistics(context, fault, faulty)
@@ -57,12 +58,16 @@ def reached(context: Context, fault: Fault) -> list[list[Operation]]:
         return []
     maker = context.replays[1].recording.maker
     entering = map(context.replays[1].recording.unmoved, fault.stretches[1][0].inputs)
-    return [[maker[value] for value in entering if value in maker]]
+    names = {operation.name.partition(" ")[0] for operation in fault.stretches[1]}
+    return [[maker[v] for v in entering if v in maker and maker[v].name.partition(" ")[0] in names]]
 
 
 def is_known(context: Context, fault: Fault) -> bool:
-    """Whether an earlier pass has dealt with these very operations, in a way that holds here."""
-    return place_of(context, fault).text in context.findings.settled
+    """Whether training has shown this fault already, and inference can add nothing to it."""
+    calls = {op.place.call for stretch in fault.stretches for op in stretch if not op.moves}
+    has_modes = any((call.spec or {}).get("kind") in ("batch_norm", "dropout") for call in calls)
+    is_seen = bool(calls) and {call.name for call in calls} <= context.findings.faulty
+    return is_seen and context.step is None and not has_modes
 
 
 def is_in_loss(context: Context, fault: Fault) -> bool:
@@ -103,7 +108,6 @@ def explain_ends(context: Context, forward: list[Fault], in_loss: list[Fault]) -
             is_explained = True
             break
     if is_explained:
-        context.findings.settled.update(place_of(context, fault).text for fault in in_tail)
         in_loss += in_tail
     elif in_loss and not any(f.arrays is None for f in forward):
         fault = next((f for f in in_loss if f.stage == "backward"), shown)

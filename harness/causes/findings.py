@@ -55,7 +55,7 @@ class Findings:
     notes: dict[str, None] = field(default_factory=dict)
     undecided: str = ""  # something that rules out a verdict of agreement, but is no finding
     options: dict[str, dict[str, tuple[object, object]]] = field(default_factory=dict)  # by place
-    settled: set[str] = field(default_factory=set)  # places that were explained with the loss
+    faulty: set[str] = field(default_factory=set)  # the calls with a forward fault, by name
     dormant: dict[str, dict[str, None]] = field(default_factory=dict)  # differences, and where
 
     @property
@@ -76,7 +76,7 @@ class Findings:
         for contrast, places in self.dormant.items():
             if left := [where for where in places if where not in faulty]:
                 idle.append(
-                    f"Not reached by this data and these steps: {abridged(left)}: {contrast}."
+                    f"Not reached by this data and these steps: {abridged(left, 2)}: {contrast}."
                 )
         return [*self.notes, *idle]
 
@@ -124,7 +124,7 @@ class Findings:
         groups: dict[object, list[Finding]] = {}
         for entry in sorted(self.entries.values(), key=order):
             finding = entry.finding
-            key: object = finding.code, finding.cause, finding.side
+            key: object = finding.stage, finding.code, finding.cause, finding.side
             if finding.code == "unknown":  # the same only if it is the very same line
                 key = finding.stage, *(finding.sources.items() or [finding.where]), finding.cause
             if entry.late_fix:

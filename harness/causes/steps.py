@@ -11,7 +11,7 @@ import numpy as np
 
 from ..pieces import Spec, from_spec
 from ..recording.recording import Array, Weight
-from ..twins.lockstep import step_slack
+from ..twins.allowance import step_slack
 from ..twins.pool import norm
 from ..twins.replay import Replay
 from ..twins.results import final, start_of_update

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from ..judge.diagnosis import constant_factor, factor_text, simplest
+from ..judge.diagnosis import constant_factor, factor_text, narrowed, simplest
 from ..judge.findings import UNKNOWN, Cause
 from ..names import listed
 from ..recording.recording import Array, Operation, Value
@@ -23,6 +23,7 @@ from .weights import not_copied, same_numbers
 
 MOST_LINES = 12
 MOST_CONSTANTS = 4
+HUGE = 1e8  # a constant beyond this is a mask, whose exact size does not matter
 HOUSEKEEPING = {"Cast", "_to_copy", "Fill", "BroadcastTo", "Pack", "write", "copy_"}
 Constants = dict[float, list[Value]]
 
@@ -63,6 +64,7 @@ def explain_stretch(context: Context, fault: Fault, stage: str, where: Where) ->
     ]
     causes = itertools.chain(
         other_constant(context, fault, constants, odd),
+        rounded_constant(context, fault, constants),
         other_weights(context, fault),
         other_factor(context, fault),
     )
@@ -119,6 +121,32 @@ def other_constant(
                 else f"{wanted!r}  # in place of {own!r}"
             )
             yield Cause(name.replace("_", "-") or "constant", text, fix)
+
+
+def rounded_constant(context: Context, fault: Fault, constants: list[Constants]) -> Iterator[Cause]:
+    """A float32 constant in a float64 model, if a change within its rounding closes the gap."""
+    if context.precision != "float64" or fault.arrays is None or relative_gap(*fault.arrays) > 1e-5:
+        return
+    for side in (1, 0):
+        replay, end = context.replays[side], fault.ends[side]
+        for constant, values in constants[side].items():
+            if (
+                narrowed(constant) != constant
+                or len(f"{constant:.12g}") < 10
+                or abs(constant) > HUGE
+            ):
+                continue
+            changes = {value: replay[value].astype(float) * (1 + 1e-7) for value in values}
+            ends = [replay.rerun(fault.stretches[side], given).get(end) for given in (changes, {})]  # type: ignore[arg-type]
+            if ends[0] is None or ends[1] is None:
+                continue
+            moved, gap = (np.sort(np.abs(a - b), axis=None) for a, b in (ends, fault.arrays))  # type: ignore[operator]
+            share = constant_factor(gap, moved)
+            if share and share < 1 and relative_gap(gap, share * moved) < 1e-3:
+                text = f"a constant was rounded to float32 in {context.titles[side]}: {constant!r}"
+                yield Cause(
+                    "float32-constant", text, "make that constant a float64, as np.float64 does"
+                )
 
 
 def other_weights(context: Context, fault: Fault) -> Iterator[Cause]:
@@ -183,7 +211,9 @@ def unknown(context: Context, fault: Fault, odd: list[Constants]) -> Cause:
     ):
         text += ". Both sides have the same numbers here, in another order"
     for title, constants in zip(context.titles, odd, strict=True):
-        if shown := [f"{c:.8g}" for c in constants if c not in (0, 1)][:MOST_CONSTANTS]:
+        if shown := [f"{c:.8g}" for c in constants if c not in (0, 1) and abs(c) < HUGE][
+            :MOST_CONSTANTS
+        ]:
             text += f". Only {title} has the constant{'s' if shown[1:] else ''} {listed(shown)}"
     return Cause("unknown", text, "none known: compare these operations, whose inputs agree")
 
@@ -192,8 +222,11 @@ def listing(stretch: list[Operation]) -> list[str]:
     """A line for each operation that computes something, with the user's line where that changes."""
     working = [op for op in stretch if not op.moves and op.name not in HOUSEKEEPING] or stretch
     lines, last = [], ""
-    for (name, source), run in itertools.groupby(working, lambda op: (op.name, op.place.source)):
+    for (full_name, source), run in itertools.groupby(
+        working, lambda op: (op.name, op.place.source)
+    ):
         count = len(list(run))
+        name = full_name.strip("_")[:24]
         line = f"{name} x{count}" if count > 1 else name
         lines.append(f"{line}  ({PurePath(source).name})" if source and source != last else line)
         last = source

@@ -32,8 +32,8 @@ def explain_forward(context: Context, fault: Fault) -> bool:
     if not all(segment.layer for segment in (*a, *b)):
         return False
     kinds = [[segment.kind for segment in side] for side in (a, b)]
-    if len(a) == 2 and kinds[0] == kinds[1][::-1] != kinds[1]:
-        return reordered(context, fault, a, b)
+    if len(a) == 2 and kinds[0] == kinds[1][::-1] != kinds[1] and reordered(context, fault, a, b):
+        return True
     found = []
     for _, i, i_end, j, j_end in SequenceMatcher(None, *kinds, autojunk=False).get_opcodes():
         ours, theirs = a[i:i_end], b[j:j_end]
@@ -143,7 +143,9 @@ def one_sided(
 
 
 def reordered(context: Context, fault: Fault, a: list[Segment], b: list[Segment]) -> bool:
-    if not all(segment.reading() for segment in (*a, *b)):
+    readings = [segment.reading() for segment in (*a, *reversed(b))]
+    settings = [reading.settings() for reading in readings if reading]
+    if len(settings) < 4 or settings[:2] != settings[2:]:
         return False
     first, second = context.titles
     text = f"{a[0].kind} comes before {a[1].kind} in {first}, and after it in {second}"

@@ -26,7 +26,7 @@ from ..twins.locate import Locator
 from ..twins.lockstep import Fault, Lockstep, Match
 from ..twins.pool import Pool
 from ..twins.replay import Replay
-from ..twins.results import Outcome, Rules, judge_outputs, judge_pass, operations_of, next_weights
+from ..twins.results import Outcome, Rules, judge_outputs, judge_pass, next_weights, operations_of
 from ..twins.rounding import PLAIN, largest
 from .layouts import has_channels, input_layouts, output_layouts
 from .soundness import (
@@ -73,6 +73,7 @@ class Passes:
         self.findings, self.scores = Findings(sides), Scores()
         self.optimizers = Updates(self.findings)
         self.gaps: Gaps | None = None  # of the output that shows the largest, at inference
+        self.most_faults = 0  # in any one training step, outside its update
         self.outputs_agree = False
         self.missed: tuple[Where, Fault, int | None] | None = None  # the first fault
         self.losses: list[list[float]] = []
@@ -125,8 +126,7 @@ class Passes:
         self.outputs_agree = not outcome.faults
         if outcome.faults:
             outcome = self.located(outcome)
-        else:
-            note_dormant_layers(Context(self.findings, outcome))
+        note_dormant_layers(Context(self.findings, outcome))
         self.count(outcome, with_rows=True)
         return outcome if outcome.faults else None
 
@@ -292,7 +292,9 @@ class Passes:
     def conclude(self, outcome: Outcome) -> None:
         context, sweep = Context(self.findings, outcome), outcome.sweep
         recordings = sweep.first.recording, sweep.second.recording
-        if outcome.faults:
+        count = sum(fault.stage != "update" for fault in outcome.faults)
+        if count > self.most_faults:  # if not, they are those of the step before
+            self.most_faults = count
             explain_pass(context)
         if context.step in (None, 1):
             note_dormant_layers(context)
@@ -338,7 +340,7 @@ class Passes:
             for side, gap in enumerate(gaps.rounding):
                 if not is_rounding(gap, replays[side], values[side]):
                     self.unaccounted(outcome, side, quantity, gap, "rounding does not explain that")
-                elif gap > MOST_ROUNDING:
+                elif gaps.seen > MOST_ROUNDING and gap == max(gaps.rounding):
                     self.unaccounted(outcome, side, quantity, gap, "check it in float64")
         return found
 

@@ -12,12 +12,12 @@ from ..judge.findings import Cause
 from ..judge.measure import Measure
 from ..names import element
 from ..recording.recording import Array, Recording, Value
-from ..twins.lockstep import Match, jittered
+from ..twins.lockstep import Match
 from ..twins.replay import Replay
-from ..twins.rounding import PLAIN, relative_gap, trials
+from ..twins.rounding import PLAIN, relative_gap
 
 USUAL_ROUNDING = 128  # times what is plainly equal. Beyond this, a run's rounding is measured
-MOST_ROUNDING = 1e-3  # of a result's size. Beyond this, the dtype cannot compute the model
+MOST_ROUNDING = 5e-3  # of a result's size. Real runs that are further apart never agree
 
 
 class Gaps(NamedTuple):
@@ -95,11 +95,9 @@ def gaps_of(match: Match, replays: list[Replay], real: list[Array]) -> Gaps:
 
 
 def is_rounding(gap: float, replay: Replay, value: Value) -> bool:
-    """Whether rounding at every operation on the way can move a result this far."""
+    """Whether the recorded operations, run freely in their own dtype, stray about this far."""
     if gap <= USUAL_ROUNDING * PLAIN[replay.precision]:
         return True
     operations = replay.recording.stretch([value], lambda _: False)
-    moved = trials(
-        lambda trial: jittered(replay, operations, [value], trial, replay.precision)[0], 3
-    )
-    return any(gap <= 64 * relative_gap(array, replay[value]) for array in moved)
+    as_recorded = Replay(replay.recording, "float64").run(operations)[value]
+    return gap <= 8 * relative_gap(np.asarray(as_recorded, float), replay[value])

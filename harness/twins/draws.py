@@ -66,6 +66,9 @@ class Draws:
         self.first, self.second, self.moves_channels = first, second, moves_channels
         self.offered = [operation for operation in first.recording.operations if operation.draws]
         self.taken: dict[Operation, Operation] = {}  # by the second side's draw
+        # A draw that no twins place takes the next of its size. Once the verdict is in, that one
+        # stays free, since it may well belong to a later draw.
+        self.keeps_guesses = True
 
     def adopt(self, draw: Operation) -> tuple[Value, Array] | None:
         """The first side's draw that stands for this one, and its numbers in this one's layout."""
@@ -79,14 +82,16 @@ class Draws:
             and other not in taken
             and self.first.recording.size(other.outputs[0]) == size
         ]
-        if not free:
-            return None
-        own = ancestry(self.second, value)
+        own = ancestry(self.second, value) if free else []
         for other in free[:FURTHEST]:
             if (places := self.places(ancestry(self.first, other.outputs[0]), own)) is not None:
                 self.taken[draw] = other
                 return other.outputs[0], self.first[other.outputs[0]].ravel()[places].reshape(shape)
-        self.taken[draw], numbers = free[0], self.first[free[0].outputs[0]]
+        if not free:
+            return None
+        if self.keeps_guesses or not own:
+            self.taken[draw] = free[0]
+        numbers = self.first[free[0].outputs[0]]
         moves = [way for way in channel_moves(numbers.shape) if way.result == shape]
         in_place = squeezed(numbers.shape) == squeezed(shape)
         way = moves[0] if moves and (self.moves_channels or not in_place) else in_order(shape)

@@ -8,22 +8,23 @@ on, so each independent fault is found once.
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
 from ..recording.recording import Array, Operation, Value
 from .arrangements import Arrangement, channel_moves, likeliest
 from .lockstep import Fault, Lockstep, Match, Result
-from .pool import Pool
+from .pool import Pool, norm
 from .replay import Replay
-from .rounding import plainly_equal, relative_gap
+from .rounding import distance, plainly_equal
 
 PATIENCE = 5  # places in a row with no twin, after which a fault is looked for
 LOOK_AHEAD = 3  # places after a meeting, in which twins should come back
 NEAR_MISS = 1e-2
-RELATED = 0.5  # tensors that are further apart than this say nothing about each other
+RELATED = 0.9  # tensors that are further apart than this say nothing about each other
 MOST_TRIED = 24  # of the second side's tensors in one search
 MOST_PARTNERS = 6  # for each of those
 
@@ -35,11 +36,17 @@ class Meeting:
     way: Arrangement
     gap: float
     witnesses: dict[Value, Value] = field(default_factory=dict)  # the twins that come back
+    until: Value | None = None  # where it is borne out: its first witness, or a result
     mends_result: bool = False
 
     @property
     def match(self) -> Match:
         return Match((self.first,), (self.second,), lambda arrays: self.way(arrays[0]))
+
+
+def typical_gap(way: Arrangement, a: Array, b: Array) -> float:
+    """The root mean square of the differences, as a share of the numbers'. Unrelated: about 1.4."""
+    return norm(distance(way(a), b)) / (max(norm(a), norm(b)) or 1)
 
 
 def is_forward(replay: Replay, value: Value) -> bool:
@@ -64,6 +71,7 @@ class Locator(Lockstep):
     def __init__(self, pool: Pool, second: Replay, moves_channels: bool) -> None:
         super().__init__(pool, second, moves_channels)
         self.strayed: dict[Value, tuple[int, int]] = {}  # places since a twin, and the patience
+        self.draws.keeps_guesses = False
         self.forced: set[Value] = set()
         self.diversions: Counter[Value] = Counter()
         self.done: set[Operation] = set()
@@ -102,7 +110,7 @@ class Locator(Lockstep):
 
     def require(self, result: Result) -> Match:
         match, measure = self.best(result)
-        while not measure.passed and result.stage in ("forward", "backward"):
+        while not measure.passed and result.stage in ("forward", "statistics", "backward"):
             if (meeting := self.search(match.second[0], result)) is None:
                 break
             self.mend(meeting, result)
@@ -114,29 +122,29 @@ class Locator(Lockstep):
         return match
 
     def search(self, end: Value, result: Result | None) -> Meeting | None:
-        forward = is_forward(self.second, end)
-        stretch = (
-            [] if end in self.twins else self.second.recording.stretch([end], self.has_twin(1))
-        )
+        forward, second = is_forward(self.second, end), self.second
+        stretch = [] if end in self.twins else second.recording.stretch([end], self.has_twin(1))
         twins = [v for step in stretch for v in step.inputs if v in self.twins]
         twins += [end] if end in self.twins else []
-        partners = self.frontier(twins, forward)
         own = [value for step in stretch for value in step.outputs if value not in self.twins]
-        lost, entering = (
-            [v for v in dict.fromkeys(values) if self.may_meet(self.second, v, forward)]
-            for values in (own, twins)
-        )
-        computed = [value for value in lost if not self.is_moved_twin(value)]
-        nearest = next(self.meetings(computed[0], partners), None) if computed else None
-        entering = [value for value in entering if self.diversions[value] < MOST_PARTNERS]
-        lost = computed if nearest and nearest.gap < NEAR_MISS else entering + lost
-        found = None
-        for value in lost[:MOST_TRIED]:
-            if found := self.best_meeting(value, partners, stretch, result):
-                break
-        if found or result:
-            return self.earlier_miss(found.second if found else end, lost, partners) or found
-        return None
+        # A norm can hide a forward fault from what follows, but not from its own gradient.
+        for phase in dict.fromkeys([True, forward]):
+            partners = self.frontier(twins, phase)
+            lost, entering = (
+                [v for v in dict.fromkeys(values) if self.may_meet(second, v, phase)]
+                for values in (own, twins)
+            )
+            entering = [value for value in entering if self.diversions[value] < MOST_PARTNERS]
+            computed = [value for value in lost if not self.is_moved_twin(value)]
+            nearest = next(self.meetings(computed[0], partners), None) if computed else None
+            is_slight = phase != forward or (nearest and nearest.gap < NEAR_MISS)
+            for value in (entering + lost)[:MOST_TRIED]:
+                meetings = itertools.islice(self.meetings(value, partners), MOST_PARTNERS)
+                if is_slight and (phase != forward or value not in computed):
+                    meetings = (meeting for meeting in meetings if meeting.gap < NEAR_MISS)  # type: ignore[assignment]
+                if found := self.best_meeting(meetings, stretch, result):
+                    return self.earlier_miss(found.match, entering + computed, partners) or found
+        return result and self.earlier_miss(result.matches[0], entering + computed, partners)
 
     def may_meet(self, replay: Replay, value: Value, forward: bool) -> bool:
         is_target = value in replay.recording.targets.values()
@@ -165,12 +173,15 @@ class Locator(Lockstep):
                 break
             array = self.first[other]
             ways = list(likeliest(array, own))
-            related = [(gap, way) for gap, way in ways if gap < RELATED][:1]
+            ways[:3] = sorted(
+                ((typical_gap(way, array, own), way) for _, way in ways[:3]), key=itemgetter(0)
+            )
+            related = [(gap, way) for gap, way in ways[:1] if gap < RELATED]
             if related and plainly_equal(related[0][1](array), own, self.precision):
                 related = []  # they are twins, so only another arrangement could help
             elif related:
-                gap = relative_gap(related[0][1](array), own)
-                found.append((min(gap, RELATED), rank, Meeting(other, value, related[0][1], gap)))
+                gap, way = related[0]
+                found.append((gap, rank, Meeting(other, value, way, gap)))
             for way in self.usual(array.shape, own.shape, ways):
                 is_new = not (related and np.array_equal(way(array), related[0][1](array)))
                 if is_new and not plainly_equal(way(array), own, self.precision):
@@ -192,10 +203,10 @@ class Locator(Lockstep):
         return (moved or fitting)[:2] + same
 
     def best_meeting(
-        self, value: Value, partners: list[Value], stretch: list[Operation], result: Result | None
+        self, meetings: Iterable[Meeting], stretch: list[Operation], result: Result | None
     ) -> Meeting | None:
         best = None
-        for meeting in itertools.islice(self.meetings(value, partners), MOST_PARTNERS):
+        for meeting in meetings:
             self.try_out(meeting, stretch, result)
             if meeting.mends_result or (meeting.witnesses and meeting.gap < RELATED):
                 return meeting
@@ -230,6 +241,7 @@ class Locator(Lockstep):
                         return
                     if twin > meeting.first:
                         meeting.witnesses[value] = twin
+        meeting.until = next(iter(meeting.witnesses), result and result.matches[0].second[0])
         for match in result.matches if result and result.matches[0].second[0] in values else ():
             expected = match.expected([self.first[value] for value in match.first])
             got = match.got([values.get(value, second[value]) for value in match.second])
@@ -241,20 +253,25 @@ class Locator(Lockstep):
                 return other
         return None
 
-    def earlier_miss(self, end: Value, lost: list[Value], partners: list[Value]) -> Meeting | None:
+    def earlier_miss(
+        self, ends: Match, values: list[Value], partners: list[Value]
+    ) -> Meeting | None:
         """Two small faults in a row bring no twin back between them, but leave a near miss."""
-        recording = self.second.recording
-        if end in self.twins:
-            return None
-        stretch = recording.stretch([end], self.has_twin(1))
-        last = recording.maker.get(recording.unmoved(end))
-        inside = {value for step in stretch if not step.moves for value in step.outputs}
-        for value in [value for value in lost if value in inside][:MOST_TRIED]:
-            if last and recording.maker[value].place.call.name != last.place.call.name:
-                free = [other for other in partners if not self.matched[other]]
-                nearest = next(self.meetings(value, free), None)
-                if nearest and nearest.gap < NEAR_MISS and np.ptp(self.second[value]):
-                    return nearest
+        stretches = self.untwinned(ends)
+        inside = [{v for op in ops for v in (*op.inputs, *op.outputs)} for ops in stretches]
+        last = [
+            next((op.place.call.name for op in reversed(ops) if not op.moves), "")
+            for ops in stretches
+        ]
+        partners = [value for value in partners if value in inside[0] and value not in ends.first]
+        for value in [value for value in values if value in inside[1]][:MOST_TRIED]:
+            meeting = next(self.meetings(value, partners), None)
+            if not (meeting and meeting.gap < NEAR_MISS and np.ptp(self.second[value])):
+                continue
+            passed = [{op.place.call.name for op in ops} for ops in self.untwinned(meeting.match)]
+            if any(passed) and last[0] not in passed[0] and last[1] not in passed[1]:
+                meeting.until = ends.second[0]
+                return meeting
         return None
 
     def mend(self, meeting: Meeting, result: Result | None = None) -> None:
@@ -272,25 +289,43 @@ class Locator(Lockstep):
                 self.first.recording.stretch([twin], lambda v: v == a or self.matched[v] > 0),
                 self.second.recording.stretch([witness], lambda v: v == b or v in self.twins),
             )
-        if not measure.passed:
+        if not measure.passed and not any(known.ends == fault.ends for known in self.faults):
             self.faults.append(fault)
-        if b not in self.twins or is_result:
+        if b not in self.twins or is_result or self.stands_in(b, fault.stretches[0]):
             self.overruled[b] = measure
             self.force(b, self.pool.copies(a), fault.arrays[0])
         else:
-            ends = list(meeting.witnesses)[:1] or [result.matches[0].second[0]]  # type: ignore[union-attr]
-            self.divert(b, self.pool.copies(a), fault.arrays[0], ends[0])
+            self.divert(b, self.pool.copies(a), fault.arrays[0], meeting.until or b)
         if result:
             self.run([])
 
+    def stands_in(self, twin: Value, stretch: list[Operation]) -> bool:
+        """Whether, on the first side, everything that follows from a twin goes through a stretch."""
+        recording, inside = self.first.recording, set(stretch)
+        others = self.twins[twin].first
+        return (
+            bool(stretch)
+            and all(
+                reader in inside or reader.moves or reader.stage != stretch[-1].stage
+                for value in others
+                for reader in self.first.readers.get(value, ())
+            )
+            and set(others).isdisjoint(recording.outputs.values())
+        )
+
     def force(self, value: Value, others: list[Value], array: Array) -> None:
         """Overwrites a tensor for good."""
+        maker, readers = self.second.recording.maker.get(value), self.second.readers.get(value, [])
+        for reader in readers if value in self.twins and maker else ():
+            if reader.place.call is maker.place.call:  # type: ignore[union-attr]  # its own gradient needs it as it was
+                self.second.diverted.setdefault(reader, {}).setdefault(value, self.second[value])
+        self.diversions[value] += 1
         laid_out = np.empty_like(self.second[value])
         laid_out[...] = array
         self.overwrite(value, others, laid_out)
         self.forced.add(value)
         self.strayed.pop(value, None)
-        self.run_again(self.second.readers.get(value, []))
+        self.run_again(readers)
 
     def divert(self, value: Value, others: list[Value], array: Array, end: Value) -> None:
         """Overwrites a twin only for the layers on the way to `end`. It is right for the rest."""

@@ -6,20 +6,21 @@ So rounding never piles up, and no kink or tie can fall differently on the two s
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..judge.measure import Measure
 from ..recording.recording import Array, Operation, Value
+from .allowance import Formula, Stretch, trials
 from .arrangements import Arrangement
 from .draws import Draws
 from .pool import Pool
 from .replay import Replay
-from .rounding import DROPPED_BITS, MARGIN, compare, distance, jitter, largest, relative_gap, trials
+from .rounding import MARGIN, compare, distance, largest, relative_gap
 
-Formula = Callable[[Sequence[Array]], Array]
+MOST_NEAR_MISSES = 4
 NEGLIGIBLE = 0.01  # of an allowance
 UNSEEN = 2.0**-48  # of a tensor's size: less than float64 can add to it
 
@@ -117,7 +118,7 @@ class Lockstep:
 
     def settle(self, value: Value, near_misses: int) -> None:
         """Looks for a twin. After a fault every tensor is a near miss, with ever more operations
-        behind it, so its allowance is measured ever more rarely."""
+        behind it, so only the first few have their allowance measured."""
         own, nearest = self.second[value], None
         self.near_misses[value] = near_misses
         for other, way in self.pool.candidates(own) if own.dtype.kind == "f" else ():
@@ -132,7 +133,7 @@ class Lockstep:
         if nearest is None:
             return
         self.near_misses[value] += 1
-        if near_misses & (near_misses - 1) == 0:
+        if near_misses < MOST_NEAR_MISSES:
             _, other, way, expected = nearest
             match = Match((other,), (value,), lambda arrays: way(arrays[0]))
             if (measure := self.measure("", match)).passed:
@@ -196,31 +197,25 @@ class Lockstep:
         movements = partial(self.movements, match, arrays, bool(quantity))
         return compare(quantity, *arrays, self.precision, movements, slack)
 
-    def movements(self, match: Match, arrays: Sequence[Array], is_final: bool) -> Iterator[Array]:
+    def movements(self, match: Match, arrays: Sequence[Array], is_result: bool) -> Iterator[Array]:
         """How far rounding can move the gap of a match, by one trial after another."""
-        replays, formulas = (self.first, self.second), (match.expected, match.got)
+        first, second = self.stretches(match)
+        sides = [
+            Stretch(self.first, first, match.first, match.expected, self.shared_weights[0]),
+            Stretch(self.second, second, match.second, match.got, self.shared_weights[1]),
+        ]
+        if (own := self.without_overwrites(second, match.second)) is not None:
+            overwritten = distance(match.got(own), arrays[1]) * (2 / MARGIN)
+        else:
+            overwritten = np.zeros(())
 
-        def movement(stretches: Sequence[list[Operation]], precision: str, trial: int) -> Array:
-            ends = match.first, match.second
-            moved = map(jittered, replays, stretches, ends, [trial] * 2, [precision] * 2)
-            a, b = (distance(f(m), x) for f, m, x in zip(formulas, moved, arrays, strict=True))
-            return a + b
+        def movement(trial: int) -> Array:
+            moved = overwritten + sides[0].movement(trial) + sides[1].movement(trial)
+            for n, side in enumerate(sides if trial % 3 == 1 else ()):
+                moved = moved + side.replay_rounding(trial, self.has_twin(n) if is_result else None)
+            return moved
 
-        stretches = self.stretches(match)
-        if (own := self.without_overwrites(stretches[1], match.second)) is not None:
-            yield distance(match.got(own), arrays[1]) * (2 / MARGIN)
-        for trial, moved in enumerate(trials(partial(movement, stretches, self.precision))):
-            yield moved
-            if is_final and trial == 0:
-                # Twins can be alike in the replay's own rounding error too, which one side then
-                # magnifies or corrects. So that rounding is also tried from the twins before them.
-                longer = [
-                    replay.recording.stretch(
-                        [v for op in ops for v in (*op.inputs, *op.outputs)], self.has_twin(n)
-                    )
-                    for n, (replay, ops) in enumerate(zip(replays, stretches, strict=True))
-                ]
-                yield from trials(partial(movement, longer, "float64"), 2)
+        return trials(movement)
 
     def without_overwrites(
         self, stretch: list[Operation], ends: Sequence[Value]
@@ -235,6 +230,10 @@ class Lockstep:
             return None
         values = self.second.rerun(stretch, own)
         return [values.get(value, self.second[value]) for value in ends]
+
+    @cached_property
+    def shared_weights(self) -> tuple[set[Value], set[Value]]:
+        return self.pool.shared_weights(self.second)
 
     def best(self, result: Result) -> tuple[Match, Measure]:
         """The match that holds or, if none does, the first of the nearest."""
@@ -281,33 +280,3 @@ def at_largest(measure: Measure, expected: Array, got: Array) -> Measure:
     index = tuple(map(int, np.unravel_index(np.abs(head * 1.0).argmax(), head.shape)))
     numbers = float(got[index].real), float(expected[index].real)
     return Measure(measure.quantity, measure.share, index, *numbers)
-
-
-def jittered(
-    replay: Replay,
-    operations: Sequence[Operation],
-    wanted: Sequence[Value],
-    trial: int,
-    precision: str,
-) -> list[Array]:
-    """The wanted values, as these operations compute them with every number rounded at random.
-
-    An optimizer's step can be far smaller than the rounding of the weight that it moves. So in an
-    update, only the constants that float32 has really rounded are jittered by so much.
-    """
-    in_update = any(operation.stage == "update" for operation in operations[-1:])
-    if in_update:
-        operations = [operation for operation in operations if operation.stage == "update"]
-
-    def change(value: Value, array: Array) -> Array:
-        is_exact = in_update and value not in replay.inexact
-        return jitter(array, trial, DROPPED_BITS["float64" if is_exact else precision])
-
-    values = replay.rerun(operations, change=change)
-    return [values.get(value, replay[value]) for value in wanted]
-
-
-def step_slack(step: Array, new: Array, precision: str) -> Array:
-    """A step may be off by what neither shows in the weight, nor is over 1e-4 of the step."""
-    unit = 2 * float(np.finfo(precision).eps)
-    return np.minimum(unit * np.abs(new), 1e-4 * largest(step))

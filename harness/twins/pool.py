@@ -12,7 +12,7 @@ from .arrangements import Arrangement, by_rank, likeliest
 from .replay import Replay
 from .rounding import largest
 
-NEAR = {"float32": 1e-5, "float64": 1e-11}  # tensors further apart are not tried as twins
+NEAR = {"float32": 1e-5, "float64": 1e-9}  # tensors further apart are not tried as twins
 MOST_CANDIDATES = 6
 
 
@@ -51,6 +51,19 @@ class Pool:
         for entries in self.by_size.values():
             entries.sort()
 
+    def shared_weights(self, other: Replay) -> tuple[set[Value], set[Value]]:
+        """On each side, the weights whose very numbers the other side holds too."""
+        keys = [
+            {
+                w.before: (r[w.before].size, f"{norm(r[w.before]):.11e}")
+                for w in r.recording.weights.values()
+            }
+            for r in (self.replay, other)
+        ]
+        common = set(keys[0].values()) & set(keys[1].values())
+        first, second = ({value for value, key in own.items() if key in common} for own in keys)
+        return first, second
+
     def around(self, size: int, own: float, within: float) -> list[Value]:
         entries = self.by_size.get(size, [])
         start = bisect.bisect_left(entries, (own * (1 - within), -1))
@@ -70,7 +83,7 @@ class Pool:
             for _, way in itertools.islice(ways, 0 if root in roots else 2):
                 roots.add(root)
                 yield value, way
-        for value in values[:2]:  # in an order that is no transposition
+        for value in () if roots else values[:2]:  # in an order that is no transposition
             if has_extremes(self.replay[value], extremes(array), self.near) and largest(array):
                 yield value, by_rank(self.replay[value], array)
                 return

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..judge.measure import Measure
 from ..recording.recording import Array, Operation, Value, Weight
+from .allowance import Formula, step_slack
 from .arrangements import likeliest
-from .lockstep import Fault, Formula, Lockstep, Match, Result, step_slack
+from .lockstep import Fault, Lockstep, Match, Result
 from .outputs import Layouts, output_result, pair_outputs
 from .replay import Replay
 from .rounding import largest, plainly_equal, relative_gap

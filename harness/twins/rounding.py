@@ -1,11 +1,7 @@
-"""Whether two arrays differ by more than rounding.
-
-Most are plainly equal. For the rest the allowance is measured: the operations behind each array
-are run again, several times, with every number rounded at random as the model's dtype would.
-"""
+"""Whether two arrays differ by more than rounding. Most are plainly equal."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
@@ -14,12 +10,9 @@ from ..judge.measure import Measure
 from ..recording.recording import Array
 
 PLAIN = {"float32": 2.0**-22, "float64": 2.0**-42}  # of each number's size
-# The bits of a float64 that a rounding drops. A replay in float64 has rounding errors of its own,
-# so there the jitter is 64 times as large as those.
-DROPPED_BITS = {"float32": 29, "float64": 6}
 MARGIN = 8  # the allowance, as a multiple of the largest movement that was seen
-TRIALS = 8
 SAMPLE = 48
+GOLDEN = 0.6180339887498949  # its multiples spread evenly between whole numbers
 
 
 @cache
@@ -27,23 +20,7 @@ def sample_places(size: int) -> Array:
     """Scattered flat places, so that no regular pattern can hide from them."""
     if size <= SAMPLE:
         return np.arange(size)
-    return (np.arange(SAMPLE) * 0.6180339887498949 % 1 * size).astype(int)
-
-
-def jitter(array: Array, trial: int, dropped_bits: int) -> Array:
-    """Rounds to a grid that is shifted for each trial. Equal numbers stay equal, order is kept,
-    and no number passes a whole one, so no tie, kink or range check is upset."""
-    shift = 1 + (trial + 1) * 0.6180339887498949 % 1
-    shifted = np.asarray(array * (shift / 2))
-    bits = shifted.view(np.int64)
-    bits += 1 << (dropped_bits - 1)
-    bits &= -(1 << dropped_bits)
-    shifted /= shift / 2
-    floor, size = np.floor(array), np.abs(array)
-    result = np.where(size < 2**20, np.clip(shifted, floor, np.ceil(array)), shifted)
-    if (size == 1).any() and (floor != array).any():  # among fractions, a 1 has been rounded too
-        result = np.where(size == 1, array * (1 - shift * 2.0 ** (dropped_bits - 54)), result)
-    return result
+    return (np.arange(SAMPLE) * GOLDEN % 1 * size).astype(int)
 
 
 def distance(a: Array, b: Array) -> Array:
@@ -111,18 +88,12 @@ def compare(
     for trial, movement in enumerate(movements() if failing.any() else ()):
         np.maximum(moved, np.where(np.isfinite(movement), movement, 0), out=moved)
         shares = np.asarray(gaps / (plain + MARGIN * moved))
-        if shares.max() <= 1 or (trial > 3 and np.median(shares[failing]) > 64):
+        left = shares[failing]
+        is_hopeless = np.median(left) > 64 or (left.size > 100 and (left > 1).mean() > 0.2)
+        if left.max() <= 1 or (trial and is_hopeless):
             break
     return worst(shares)
 
 
 def plainly_equal(a: Array, b: Array, precision: str) -> bool:
     return compare("", a, b, precision).passed
-
-
-def trials(attempt: Callable[[int], Array], count: int = TRIALS) -> Iterator[Array]:
-    for trial in range(count):
-        try:
-            yield attempt(trial)
-        except Exception:  # the user's operations, on numbers that they may refuse
-            continue

@@ -175,10 +175,13 @@ class Calls:
             frames = reversed(list(graph.get_operation_by_name(node.name).traceback))
             source = users_line((frame.filename, frame.lineno) for frame in frames) or source
         if not scope.holds_layers:
-            if not forward and not node.name.endswith("resource"):
+            is_idle_at_inference = (scope.call.spec or {}).get("kind") == "dropout"
+            if not (forward or is_idle_at_inference):
                 self.last_layer = scope.call.name.partition(" (")[0]
             return Place(scope.call, source)
-        name = f"the code after {self.last_layer} in {scope.call.name}"
+        name = f"the code after {self.last_layer}"
+        if scope is not next(iter(self.scopes.values())):  # the model's own
+            name += f" in {scope.call.name}"
         place = self.between.setdefault((name, source), Place(Call(name), source))
         place.call.cuts_gradient |= node.op == "StopGradient"
         return place

@@ -121,12 +121,18 @@ class Interpreter:
             node, outer = nodes[node_name], self.recording.place
             given = (name for name in node.input if not name.startswith("^"))
             inputs = [self.evaluate(name, nodes, results) for name in given]
-            self.recording.place = self.place_of(node, results is self.results) or outer
+            own = self.place_of(node, results is self.results)
+            self.recording.place = own or self.inherited_place(inputs) or outer
             results[node_name] = self.run(node, inputs)
             self.recording.place = outer
         if not results[node_name]:
             return None
         return results[node_name][self.graph.output_place(nodes.get(node_name), parts)]
+
+    def inherited_place(self, inputs: list[Any]) -> Place | None:
+        """A sum of gradients belongs to whatever gave the last of them."""
+        maker = self.recording.maker.get(max((v for v in inputs if isinstance(v, int)), default=-1))
+        return maker.place if maker and maker.stage == self.recording.stage == "backward" else None
 
     def call(self, node: Any, attr: str, inputs: list[Any]) -> list[Any]:
         return self.call_named(node.attr[attr].func.name, inputs)
