@@ -8,6 +8,10 @@ class CannotCompare(Exception):
     """No verdict was reached. The message says why."""
 
 
+class TooWide(CannotCompare):
+    """On this data an allowance is so wide that a wrong sign would pass."""
+
+
 class BadInput(CannotCompare, ValueError):
     """A file, option or argument cannot be used."""
 

@@ -10,6 +10,7 @@ from ..siblings import reference as ref
 from .bounded import Bounded
 
 MARGIN = 4  # the allowance, in rounding bounds: equal formulas round in different places
+TELLING = 0.01  # of its size: what a result is held to where its allowance would pass a wrong sign
 SMALL = 16  # up to this many elements, each one's share is kept
 
 
@@ -25,6 +26,7 @@ class Measure:
     problem: str = ""  # what is wrong, when it is not a matter of degree
     overflowed: bool = False  # the right answer does not fit the dtype, so nothing was judged
     shares: ref.Array | None = None
+    blind_to: float = 0.0  # its size, if only an allowance that passes a wrong sign lets it pass
 
     @property
     def passed(self) -> bool:
@@ -57,7 +59,22 @@ def measure(quantity: str, got: ref.Array | None, expected: Bounded) -> Measure:
         return Measure(quantity, math.inf, *worst, f"it is {got.dtype}, not {expected.dtype}")
     if not math.isfinite(worst[1]):
         return Measure(quantity, math.inf, *worst, f"it is {worst[1]}, from finite inputs")
-    return Measure(quantity, share, *worst, shares=shares if shares.size <= SMALL else None)
+    kept = shares if shares.size <= SMALL else None
+    blind_to = unseen_size(got, expected.value, allowance) if share <= 1 else 0.0
+    return Measure(quantity, share, *worst, shares=kept, blind_to=blind_to)
+
+
+def unseen_size(got: ref.Array, expected: Any, allowance: Any) -> float:
+    """A result's size if the opposite sign would pass too and it is not plainly right, or else 0."""
+    if (
+        not np.size(expected)
+        or 2 * abs(np.asarray(expected).flat[0]) > np.asarray(allowance).flat[0]
+    ):
+        return 0.0
+    sizes = np.abs(expected)
+    if np.any(2 * sizes > allowance) or np.max(np.abs(got - expected)) <= TELLING * np.max(sizes):
+        return 0.0
+    return float(np.max(sizes))
 
 
 def worst_of(measures: list[Measure]) -> Measure:

@@ -79,7 +79,11 @@ class Operation:
                     m = measure(name, got[rows], expected[name])
                     index = (m.index[0] + rows.start, *m.index[1:]) if m.index else ()
                     found[name].append(replace(m, index=index, shares=None))
-        return [next((m for m in ms if m.overflowed), worst_of(ms)) for ms in found.values()]
+        return [whole(parts) for parts in found.values()]
+
+    def noise(self) -> float:
+        """Results up to this size are zero but for rounding, and have no sign to get wrong."""
+        return 16 * EPS[self.dtype.itemsize]
 
     def reproduced_by(self, piece: Any) -> bool:
         try:
@@ -89,6 +93,12 @@ class Operation:
 
     def has_finite_inputs(self) -> bool:
         return all(np.isfinite(array).all() for array in self.inputs())
+
+
+def whole(parts: list[Measure]) -> Measure:
+    """The measure of an array from those of its rows."""
+    worst = next((m for m in parts if m.overflowed), worst_of(parts))
+    return replace(worst, blind_to=max(m.blind_to for m in parts))
 
 
 def row_slices(array: ref.Array, results: Mapping[str, ref.Array | None]) -> list[slice]:
@@ -140,6 +150,9 @@ class Backward(Forward):
 
     def inputs(self) -> Sequence[ref.Array]:
         return [*super().inputs(), self.dy]
+
+    def noise(self) -> float:
+        return super().noise() * float(np.abs(self.dy).sum(dtype=float))
 
     def recompute(self, piece: ref.Layer, rows: slice = slice(None)) -> Results:
         layer = bounded(piece, self.dtype)
@@ -215,8 +228,8 @@ class Update(Operation):
 
     def parts(self, piece: Any) -> Iterator[tuple[slice, Results]]:
         elementwise = "norm" not in piece.clip
-        whole = [slice(None)]
-        for rows in row_slices(self.weights[self.place], self.results) if elementwise else whole:
+        at_once = [slice(None)]
+        for rows in row_slices(self.weights[self.place], self.results) if elementwise else at_once:
             yield rows, self.recompute(piece, rows)
 
 

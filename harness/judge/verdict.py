@@ -32,6 +32,7 @@ class Verdict:
     findings: list[Finding] = field(default_factory=list)
     usage: dict[Place, Usage] = field(default_factory=dict)
     unjudged: str = ""  # the first operation that could not be judged, and why
+    too_wide: str = ""  # the first whose allowance would have passed a wrong sign
     seen: set[Place] = field(default_factory=set)
 
     def judge(self, operations: Iterable[Operation], step: int) -> dict[Place, list[Measure]]:
@@ -47,6 +48,8 @@ class Verdict:
             if failed and (any(m.overflowed for m in failed) or not operation.has_finite_inputs()):
                 self.unjudged = self.unjudged or overflow(operation, step)
                 continue
+            if blind := [m for m in measures if m.blind_to and m.blind_to > operation.noise()]:
+                self.too_wide = self.too_wide or too_wide(operation, blind[0])
             measured[place] = measures
             kind = getattr(operation.piece, "kind", "")
             self.usage.setdefault(place, Usage(kind)).add(worst_of(measures).share)
@@ -58,6 +61,14 @@ class Verdict:
                 finding = Finding.of(*place, cause, worst_of(failed), sides, self.side, step)
                 self.findings.append(finding)
         return measured
+
+
+def too_wide(operation: Operation, blind: Measure) -> str:
+    advice = "float64, or " if operation.dtype.itemsize < 8 else ""
+    return (
+        f"could not judge the {blind.quantity} of {operation.where}: on this data, rounding in "
+        f"{operation.dtype} could account even for a wrong sign; try {advice}data that is centred"
+    )
 
 
 def overflow(operation: Operation, step: int) -> str:

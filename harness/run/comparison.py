@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..cases.case import Data
-from ..errors import CannotCompare
+from ..errors import CannotCompare, TooWide
 from ..judge.findings import Finding
 from ..judge.measure import Measure
 from ..judge.operations import Copy, Operation
@@ -74,6 +74,9 @@ class Comparison:
                     f"{name}: training overflowed {self.plan.dtype} at step "
                     f"{history.last.step:,} on the {TITLES[side]} side"
                 )
+        for history in self.sides.values():
+            if history.verdict.too_wide:
+                raise TooWide(f"{name}: {history.verdict.too_wide}")
 
     def take(self, side: str, event: Event) -> None:
         history = self.sides[side]

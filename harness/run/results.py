@@ -31,6 +31,7 @@ def as_report(run: Comparison, command: str = "", next_step: str = "") -> Report
     if len(run.judged) < plan.steps:
         steps = f"{len(run.judged)} sampled steps of {plan.steps:,}"
     notes = [f"{TITLES[v.side]}: {v.unjudged}." for v in verdicts if v.unjudged]
+    notes += [f"{TITLES[v.side]}: {v.too_wide}." for v in verdicts if v.too_wide]
     if not run.finished:
         notes.append("Training stopped early, at a number that is not finite.")
     return Report(

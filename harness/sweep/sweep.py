@@ -10,7 +10,7 @@ from typing import Any
 from .. import workers
 from ..cases.case import Case
 from ..console import progress
-from ..errors import CannotCompare
+from ..errors import CannotCompare, TooWide
 from ..judge.findings import Finding
 from ..judge.verdict import Usage
 from ..names import TITLES, counted, listed, share_text
@@ -52,6 +52,7 @@ class Sweep:
     usage: dict[str, dict[str, Usage]] = field(default_factory=lambda: defaultdict(dict))
     failures: list[Failure] = field(default_factory=list)
     failed: int = 0
+    unjudged: list[str] = field(default_factory=list)  # why, for each case that got no verdict
 
     def add(self, run: Comparison) -> None:
         self.versions = run.versions
@@ -93,6 +94,12 @@ class Sweep:
         if self.failed > len(self.failures):
             notes.append(f"{self.failed - len(self.failures):,} more networks failed.")
         networks = counted(len(self.seeds), "random network")
+        notes += [f"No verdict on {reason}." for reason in self.unjudged[:MOST_SAVED]]
+        judged = networks
+        if self.unjudged:
+            judged = (
+                f"the {len(self.seeds) - len(self.unjudged):,} of {networks} that could be judged"
+            )
         sides = listed(["the reference", *(TITLES[side] for side in self.ports)])
         return Report(
             title=f"{networks} from seed {self.seeds[0]} ({self.dtype})",
@@ -102,7 +109,7 @@ class Sweep:
                 for failure in self.failures
                 for finding in failure.findings
             ],
-            scope=f"{sides}, on {networks}",
+            scope=f"{sides}, on {judged}",
             judged=sum(used.count for sides in self.usage.values() for used in sides.values()),
             usage={
                 name: max(u.share for u in sides.values()) for name, sides in self.usage.items()
@@ -118,6 +125,7 @@ class Sweep:
             "agrees": not self.failed,
             "cases": len(self.seeds),
             "failed_cases": self.failed,
+            "unjudged": self.unjudged,
             "findings": [
                 asdict(finding) | {"seed": f.seed, "file": f.file, "command": f.command}
                 for f in self.failures
@@ -133,7 +141,7 @@ class Sweep:
         }
 
 
-def comparisons(seeds: range, dtype: str, ports: Sequence[str]) -> Iterator[Comparison]:
+def comparisons(seeds: range, dtype: str, ports: Sequence[str]) -> Iterator[Comparison | TooWide]:
     for start in range(0, len(seeds), CASES_PER_WORKER):
         some = seeds[start : start + CASES_PER_WORKER]
         with workers.started(ports) as pool:
@@ -145,13 +153,21 @@ def comparisons(seeds: range, dtype: str, ports: Sequence[str]) -> Iterator[Comp
                     events = {side: next(stream) for side, stream in streams.items()}
                 except CannotCompare as error:
                     raise CannotCompare(f"seed {seed}: {error}") from None
-                yield compare(draw_case(seed), dtype, events)
+                try:
+                    yield compare(draw_case(seed), dtype, events)
+                except TooWide as error:
+                    yield error
 
 
 def run_sweep(seeds: range, dtype: str, ports: Sequence[str], program: str) -> Sweep:
     sweep = Sweep(seeds, dtype, ports, program)
     with progress(len(seeds), "case") as reached:
         for count, run in enumerate(comparisons(seeds, dtype, ports), 1):
-            sweep.add(run)
+            if isinstance(run, TooWide):
+                sweep.unjudged.append(str(run))
+            else:
+                sweep.add(run)
             reached(count)
+    if len(sweep.unjudged) == len(seeds):
+        raise TooWide(sweep.unjudged[0])
     return sweep

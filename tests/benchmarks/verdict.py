@@ -30,7 +30,7 @@ PLANTS = [  # the dtype, the relative error, and what it multiplies
     ["float32", 1e-3, "step"],
 ]
 CHUNK = 25  # seeds in a task
-CHUNKS_PER_PROCESS = 30  # TensorFlow keeps a little of every model, so processes are replaced
+CHUNKS_PER_PROCESS = 10  # TensorFlow keeps a little of every model, so processes are replaced
 
 
 def run_chunk(tasks):
@@ -39,7 +39,7 @@ def run_chunk(tasks):
     return [{"task": task, "outcomes": list(trials(*task))} for task in tasks]
 
 
-def outcomes_of(tasks, processes, log):
+def outcomes_of(tasks, processes, log, run_chunk=run_chunk):
     """Runs the tasks that are not in the log yet, and adds them to it."""
     lines = log.read_text().splitlines(keepends=True) if log and log.exists() else []
     lines = [line for line in lines if line.endswith("\n")]  # the last may have been cut short
@@ -139,6 +139,13 @@ def show_mistakes(outcomes):
     show("Every mistake of gradparity's", headers, sorted(rows))
 
 
+def one_thread_each():
+    for name in ("OMP", "OPENBLAS"):
+        os.environ[f"{name}_NUM_THREADS"] = "1"
+    os.environ |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+    os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--healthy", type=int, default=5000, help="networks for each dtype")
@@ -148,10 +155,7 @@ def main():
     parser.add_argument("--resume", type=Path, metavar="FILE", help="keeps finished seeds here")
     parser.add_argument("--compiled", action="store_true", help="TensorFlow's loop for long runs")
     arguments = parser.parse_args()
-    for name in ("OMP", "OPENBLAS"):
-        os.environ[f"{name}_NUM_THREADS"] = "1"
-    os.environ |= {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
-    os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
+    one_thread_each()
 
     tasks = [
         [
