@@ -17,6 +17,13 @@ ALLOWED = {
     "ports/tensorflow": {"numpy", "tensorflow", "keras"},
     "harness": HARNESS | {"threadpoolctl"},
 }
+# The only parts of the harness that may import a framework.
+FRAMEWORKS = {
+    "harness/recording/pytorch/": {"torch"},
+    "harness/causes/readers/pytorch.py": {"torch"},
+    "harness/recording/keras/": {"tensorflow", "keras"},
+    "harness/causes/readers/keras.py": {"tensorflow", "keras"},
+}
 
 
 def imports(path):
@@ -36,10 +43,19 @@ def test_each_folder_imports_only_what_it_may(top):
         allowed = ALLOWED.get("/".join(path.parts[:2]), ALLOWED[top]) | sys.stdlib_module_names
         if path == Path("harness/siblings.py"):
             allowed |= {"reference", "digits", "ports"}
+        for start, names in FRAMEWORKS.items():
+            allowed |= names if path.as_posix().startswith(start) else set()
         for name, level in imports(ROOT / path):
             assert level < len(path.parts), f"{path} leaves its folder"
             assert level or name in allowed, f"{path} imports {name}"
             assert not (level and name in ("pytorch", "tensorflow")), f"{path} reaches a port"
+
+
+def test_the_verdict_does_not_depend_on_the_explanations():
+    paths = list((ROOT / "harness/twins").glob("*.py"))
+    assert paths
+    for path in paths:
+        assert not {name for name, _ in imports(path)} & {"causes", "checking", "conventions"}
 
 
 def test_both_ports_have_the_same_files():

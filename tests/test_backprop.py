@@ -1,5 +1,7 @@
 """A learner's backpropagation, with each classic slip typed into it in turn."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -100,7 +102,8 @@ def test_the_network_may_be_a_frameworks_and_the_matrices_in_out():
         p = np.exp(h @ W2 + b2)
         dz2 = (p / p.sum(1, keepdims=True) - np.eye(2)[y]) / len(x)
         dz1 = dz2 @ W2.T * (1 - h**2)
-        return 0.0, [x.T @ dz1, dz1.sum(0), h.T @ dz2, dz2.sum(0)]
+        loss = -np.log(p / p.sum(1, keepdims=True))[np.arange(len(y)), y].mean()
+        return loss, [x.T @ dz1, dz1.sum(0), h.T @ dz2, dz2.sum(0)]
 
     assert check_backprop(gradients, (model, nn.CrossEntropyLoss()), X, labels, "in_out").agrees
 
@@ -112,3 +115,51 @@ def test_the_network_may_be_a_frameworks_and_the_matrices_in_out():
 def test_a_function_that_does_not_fit(function, named):
     with pytest.raises(CannotCompare, match=named):
         check_backprop(function, network(), X, Y)
+
+
+def with_loss(change):
+    def function(parameters, x, y):
+        loss = network().loss.forward(network().predict(x), y)
+        return change(loss), written()(parameters, x, y)
+
+    return check_backprop(function, network(), X, Y)
+
+
+def test_the_loss_that_it_returns_is_judged():
+    assert with_loss(lambda loss: loss).agrees
+    for change in (lambda loss: loss / 2, lambda loss: np.nan, lambda loss: loss + 1e-9):
+        assert [(f.code, f.stage) for f in with_loss(change).findings] == [("wrong-loss", "loss")]
+
+
+def test_a_penalty_is_part_of_the_gradient():
+    penalized = reference.Network(network().layers, network().loss, reference.SGD(l2=0.1))
+
+    def with_penalty(parameters, x, y):
+        gradients = written()(parameters, x, y)
+        return [
+            g + 0.2 * w if w.ndim > 1 else g for g, w in zip(gradients, parameters, strict=True)
+        ]
+
+    assert check_backprop(with_penalty, penalized, X, Y).agrees
+    assert [f.code for f in check_backprop(written(), penalized, X, Y).findings] == ["l2-penalty"]
+
+
+@pytest.mark.parametrize(("factor", "agrees"), [(1, True), (-1, False), (1.001, False)])
+def test_a_deep_float32_function_has_a_narrow_allowance(factor, agrees):
+    rng, sizes = np.random.default_rng(0), [300, 128, 128, 128, 128, 10]
+    weights = [rng.normal(size=(b, a)) / a**0.5 for a, b in itertools.pairwise(sizes)]
+    layers = [layer for w in weights for layer in (reference.Dense(w), reference.Tanh())]
+
+    def gradients(parameters, x, y):
+        values, found = [x.astype("f4")], []
+        for w in parameters:
+            values.append(np.tanh(values[-1] @ w.T.astype("f4")))
+        d = np.float32(2 * factor) * (values[-1] - y.astype("f4"))
+        for n in reversed(range(len(parameters))):
+            d = d * (1 - values[n + 1] ** 2)
+            found.insert(0, d.T @ values[n])
+            d = d @ parameters[n].astype("f4")
+        return found
+
+    x, y = rng.random((32, 300)), rng.random((32, 10))
+    assert check_backprop(gradients, reference.Network(layers), x, y).agrees == agrees

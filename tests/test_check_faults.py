@@ -10,7 +10,7 @@ from pairs import Apply
 from small_models import IMAGE, ROWS, relayered, sequential
 from torch import nn
 
-from gradparity import CannotCompare, assert_agree, check, convert, copy_weights
+from gradparity import assert_agree, check, convert, copy_weights
 from gradparity.ports.tensorflow.build import precision
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -94,8 +94,7 @@ def test_a_layer_that_changes_only_the_gradient():
         "backward",
         "1 (Apply)",
     )
-    with pytest.raises(CannotCompare, match="each has a gradient rule of its own"):
-        check(reversing, reversing, ROWS)
+    assert check(reversing, reversing, ROWS).agrees
 
 
 def test_inference_runs_without_gradients_as_it_does_for_real():

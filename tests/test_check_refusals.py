@@ -3,121 +3,83 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import torch
 from keras import layers as L
-from pairs import Apply, data
-from small_models import LABELS, ROWS, TARGET, sequential, trained
+from pairs import Apply
+from small_models import ROWS, TARGET, relayered, sequential, trained
 from torch import nn
 
-from gradparity import CannotCompare, check, copy_weights
+from gradparity import CannotCompare, check
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
 
-class Residual(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.inner = nn.Linear(4, 4)
-
-    def forward(self, x):
-        return x + self.inner(x)
-
-
-def through(change):
-    """A layer that changes its input in place, and returns that input."""
-    return Apply(lambda x: (change(x), x)[1])
-
-
-class Tempered(keras.Model):
-    def __init__(self):
-        super().__init__()
-        self.dense, self.heat = L.Dense(3), self.add_weight((), "ones", name="heat")
-        self(ROWS)
-
-    def call(self, x):
-        return self.dense(x) * self.heat
-
-
-def keras_residual(join):
-    start = keras.Input((4,))
-    return keras.Model(start, join(start, L.Dense(4)(start)))
+class Shuffle(L.Layer):
+    def call(self, x, training=False):
+        return tf.random.shuffle(x) if training else x
 
 
 @pytest.mark.parametrize(
     ("side", "named"),
     [
-        (lambda: sequential(Residual()), "branch that joins at add"),
-        (lambda: sequential(nn.PReLU()), "PReLU"),
-        (lambda: sequential(nn.Hardshrink()), "Hardshrink"),
-        (lambda: sequential(nn.Hardtanh(-50, 50)), "Hardtanh"),  # a cap that the data never reaches
-        (lambda: keras.Sequential([keras.Input((4,)), L.ReLU(50, name="capped")]), "capped"),
-        (lambda: sequential(shared := nn.Linear(4, 4), shared), "more than once"),
-        (lambda: nn.LSTM(4, 3), "the tuple that LSTM returns"),
-        (lambda: nn.Sequential(nn.Embedding(9, 4)), r"cannot judge 0 \(Embedding\)"),
-        (lambda: sequential(through(lambda x: x[:, :2].relu_())), "relu_ in 1 .* through a view"),
-        (lambda: sequential(through(lambda x: x.data.clamp_(0, 1))), "clamp_ in 1"),
-        (lambda: sequential(Apply(lambda x: x * (torch.rand(()) < 2))), "1 .* draws random"),
-        (lambda: sequential(Apply(lambda x: x if np.random.rand() < 2 else -x)), "draws random"),
+        (lambda: sequential(Apply(lambda x: x if torch.rand(()) < 2 else -x)), "1 .* draws random numbers and branches"),
+        (lambda: sequential(Apply(lambda x: x if np.random.rand() < 2 else -x)), "draws random numbers from Python or NumPy"),
+        (lambda: sequential(Apply(lambda x: x[torch.randperm(len(x))])), "1 .* draws random numbers with randperm"),
         (lambda: sequential(Apply(lambda x: x.bfloat16().float())), "1 .* computes in bfloat16"),
-        (lambda: keras.Sequential([keras.Input((4,)), L.Dense(3, lora_rank=2)]), "with its lora"),
-        (
-            lambda: keras.Sequential(
-                [keras.Input((4,)), L.ReLU(dtype="mixed_bfloat16"), L.Dense(3)]
-            ),
-            "computes in bfloat16",
-        ),
-        (Tempered, "heat: it is trained, but used outside any layer"),
-        (lambda: keras.Sequential([keras.Input((4,)), L.Masking(name="gaps")]), "gaps"),
-        (lambda: sequential().half(), "float16"),
-        (
-            lambda: keras_residual(lambda a, b: L.Add(name="skip")([a, b])),
-            "branch that joins at skip",
-        ),
-        (lambda: keras_residual(lambda a, b: a + b), "branch"),
-        (lambda: keras.Sequential([keras.Input((4,)), L.PReLU(name="odd")]), "odd"),
+        (lambda: keras.Sequential([keras.Input((4,)), L.ReLU(dtype="mixed_bfloat16"), L.Dense(3)]), "computes in bfloat16"),
+        (lambda: keras.Sequential([keras.Input((4,)), Shuffle(name="mine")]), "mine .* with RandomShuffle"),
+        (lambda: sequential().half(), "weights are float16: check a float32 copy"),
         (lambda: keras.Sequential([L.Dense(3)]), "no weights yet"),
     ],
-)
+)  # fmt: skip
 def test_what_cannot_be_judged_is_an_error_that_names_it(side, named):
     model = side()
     with pytest.raises(CannotCompare, match=named):
         check(model, model, ROWS)
 
 
-def on_sequences(apply):
-    start = keras.Input((5, 4))
-    return keras.Model(start, apply(start))
+def test_every_obstacle_is_named_at_once():
+    ours = sequential(Apply(lambda x: x.half().float()), Apply(lambda x: x[torch.randperm(len(x))]))
+    theirs = keras.Sequential([keras.Input((4,)), Shuffle(), L.Dense(3)])
+    theirs.compile(keras.optimizers.SGD(use_ema=True), "mse")
+    with pytest.raises(CannotCompare) as refusal:
+        check((ours, nn.MSELoss(), torch.optim.SGD(ours.parameters())), theirs, ROWS, TARGET)
+    lines = str(refusal.value).splitlines()[1:]
+    assert [
+        word in line
+        for word, line in zip(
+            ("float16", "randperm", "use_ema", "RandomShuffle"), lines, strict=True
+        )
+    ] == [True] * 4
 
 
-@pytest.mark.parametrize(
-    "apply",
-    [
-        lambda x: L.LSTM(3, name="mine")(x),
-        lambda x: L.GRU(3, return_state=True, name="mine")(x)[1],
-        lambda x: L.Bidirectional(L.SimpleRNN(3), name="mine")(x),
-        lambda x: L.MultiHeadAttention(2, 2, name="mine")(x, x),
-        lambda x: L.GroupQueryAttention(2, 2, 1, name="mine")(x, x),
-        lambda x: L.SpectralNormalization(L.Dense(3), name="mine")(x),
-    ],
-)
-def test_a_layer_made_of_others_is_refused_by_its_own_name(apply):
-    model = on_sequences(apply)
-    with pytest.raises(CannotCompare, match=r"cannot judge mine \("):
-        check(model, model, data(3, 5, 4))
+def test_a_run_that_is_not_finite_is_no_agreement():
+    model = sequential(Apply(lambda x: (x * 1e30) * 1e30 - (x * 1e30) * 1e30))
+    with pytest.raises(CannotCompare, match="not finite"):
+        check(model, model, ROWS)
 
 
-def test_a_wrapper_that_is_a_known_layer_is_judged():
-    ours, theirs = nn.Linear(4, 3), on_sequences(L.TimeDistributed(L.Dense(3)))
-    assert not check(ours, theirs, data(3, 5, 4)).agrees
-    copy_weights(ours, theirs)
-    assert check(ours, theirs, data(3, 5, 4)).agrees
+def test_a_run_that_is_mostly_rounding_is_no_agreement():
+    exact = sequential()
+    lossy = relayered(exact, Apply(lambda x: (x + 1e6) - 1e6))
+    with pytest.raises(CannotCompare, match="too much rounding"):
+        check(lossy, exact, ROWS)
+
+
+def test_a_change_that_bypasses_the_framework_is_no_agreement():
+    def halve(x):
+        y = x + 0
+        y.detach().numpy()[:] *= 0.999
+        return y
+
+    with pytest.raises(CannotCompare, match="rounding does not explain"):
+        check(nn.Identity(), Apply(halve), ROWS)
 
 
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        (lambda m: ((m, nn.SoftMarginLoss()), ROWS, TARGET), "SoftMarginLoss"),
-        (lambda m: ((m, nn.MSELoss(), torch.optim.Rprop(m.parameters())), ROWS, TARGET), "Rprop"),
         (lambda m: ((m, nn.MSELoss(), torch.optim.SGD(sequential().parameters())), ROWS, TARGET), "another model"),
         (lambda m: ((m, nn.MSELoss), ROWS, TARGET), "as a loss"),
         (lambda m: (m, ROWS, TARGET), "no loss"),
@@ -127,6 +89,9 @@ def test_a_wrapper_that_is_a_known_layer_is_judged():
         (lambda m: (m, ROWS[:, :2]), r"shape \(6, 2\)"),
         (lambda m: (m, ROWS, None, 0), "steps"),
         (lambda m: ("model.pt", ROWS), "not str"),
+        (lambda m: (m, None), "not None"),
+        (lambda m: (m, {}), "holds no arrays"),
+        (lambda m: (m, {"ids": ["a"]}), r"x\[ids\] must be a batch of numbers"),
     ],
 )  # fmt: skip
 def test_bad_arguments(arguments, named):
@@ -143,12 +108,10 @@ def test_optimizer_extras_are_refused_by_name(extra):
 
 def test_several_keras_optimizers_are_refused_by_name():
     pair = trained("optim.SGD(params, 0.1)", "K.MultiOptimizer(K.OptimizerMap(K.SGD(0.1)))")
-    with pytest.raises(CannotCompare, match="cannot judge the optimizer MultiOptimizer"):
+    with pytest.raises(CannotCompare, match="the optimizer MultiOptimizer: check with one"):
         pair.check()
 
 
-def test_an_ignored_class_is_refused_by_name():
-    model = keras.Sequential([keras.Input((4,)), L.Dense(3)])
-    side = model, keras.losses.SparseCategoricalCrossentropy(True, ignore_class=0)
-    with pytest.raises(CannotCompare, match="with ignore_class"):
-        check(side, side, ROWS, LABELS)
+def test_a_second_y_needs_a_y():
+    with pytest.raises(CannotCompare, match="second_y was given without y"):
+        check(sequential(), sequential(), ROWS, second_y=TARGET)

@@ -155,21 +155,31 @@ def test_states_that_plainly_differ_are_both_started_afresh():
     assert checked(ours, optimizer, theirs, names["optimizer"]).agrees
 
 
-def test_a_loss_added_by_a_layer_is_refused_by_its_name():
+def with_penalty(model, reduce):
+    """A loss with a penalty on the squares of the hidden layer's output."""
+    kept = {}
+    model[1].register_forward_hook(lambda *call: kept.update(hidden=call[-1]))
+    return lambda output, y: nn.MSELoss()(output, y) + reduce(kept["hidden"] ** 2)
+
+
+def test_a_loss_added_by_a_layer_counts():
     class Penalty(L.Layer):
         def call(self, x):
             self.add_loss(keras.ops.mean(x**2))
             return x
 
     ours, theirs = twins(Penalty(name="mine"))
-    with pytest.raises(CannotCompare, match="the add_loss in mine"):
-        checked(ours, optim.SGD(ours.parameters(), 0.1), theirs, K.SGD(0.1))
+    optimizer = optim.SGD(ours.parameters(), 0.1)
+    assert not checked(ours, optimizer, theirs, K.SGD(0.1)).agrees
+    assert check((ours, with_penalty(ours, torch.mean), optimizer), theirs, ROWS, TARGET).agrees
 
 
-def test_an_activity_regularizer_is_refused_by_its_layers_name():
+def test_an_activity_regularizer_counts():
     ours, theirs = twins(L.ActivityRegularization(l2=0.1, name="mine"))
-    with pytest.raises(CannotCompare, match="the activity_regularizer of mine"):
-        checked(ours, optim.SGD(ours.parameters(), 0.1), theirs, K.SGD(0.1))
+    optimizer = optim.SGD(ours.parameters(), 0.1)
+    assert not checked(ours, optimizer, theirs, K.SGD(0.1)).agrees
+    losses = [with_penalty(ours, lambda x, n=n: 0.1 * x.sum() / n) for n in (1, len(ROWS))]
+    assert sum(check((ours, loss, optimizer), theirs, ROWS, TARGET).agrees for loss in losses) == 1
 
 
 def test_a_fix_says_what_else_shapes_the_loss():
@@ -271,17 +281,14 @@ def test_a_keras_layers_counter_is_put_back():
     assert (layer.calls, layer.steps) == (calls, 0)
 
 
-def test_a_loss_that_uses_more_than_the_output_is_refused():
-    ours, kept, variance = sequential(nn.Tanh()), {}, nn.Parameter(torch.zeros(()))
-    ours[1].register_forward_hook(lambda *call: kept.update(hidden=call[-1]))
+def test_a_loss_with_a_parameter_of_its_own():
+    ours, variance = sequential(nn.Tanh()), nn.Parameter(torch.zeros(()))
     optimizer = optim.SGD([*ours.parameters(), variance], 0.1)
-    for extra, named in [
-        (lambda: variance, "a parameter of its own"),
-        (lambda: kept["hidden"].abs().mean(), r"the output of 1 \(Tanh\)"),
-    ]:
-        side = ours, lambda output, y, extra=extra: nn.MSELoss()(output, y) + extra(), optimizer
-        with pytest.raises(CannotCompare, match=f"it also depends on {named}"):
-            check(side, side, ROWS, TARGET)
+    side = ours, lambda output, y: nn.MSELoss()(output, y) + variance, optimizer
+    assert check(side, side, ROWS, TARGET).agrees
+    assert codes(check(side, (ours, nn.MSELoss(), optimizer), ROWS, TARGET)) == [
+        "weight-on-one-side"
+    ]
 
 
 @pytest.mark.parametrize("method", ["train_step", "predict_step"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from running import compared
 
 from gradparity import CannotCompare, reference
@@ -48,3 +49,23 @@ def test_a_wrong_output_on_held_out_data(monkeypatch):
 def test_held_out_data_that_overflows_is_no_agreement():
     with pytest.raises(CannotCompare, match="overflowed"):
         compared(with_held_out([[3e38, 3e38]]), "float32", ["torch"])
+
+
+def ill_conditioned(offset):
+    document = {"layers": [{"kind": "layer_norm"}], "optimizer": {"kind": "sgd", "lr": 1e-9}}
+    rows = offset + np.random.default_rng(0).normal(size=(4, 300))
+    document |= {
+        "loss": {"kind": "squared_error"},
+        "data": {"x": rows.tolist(), "y": (rows % 1).tolist()},
+    }
+    return parse_case(document, "offset")
+
+
+def test_an_allowance_that_would_pass_a_wrong_sign_gives_no_verdict(monkeypatch):
+    forward = torch.nn.LayerNorm.forward
+    monkeypatch.setattr(
+        torch.nn.LayerNorm, "forward", lambda self, x: (y := forward(self, x)) - 2 * y.detach()
+    )
+    assert compared(ill_conditioned(0), "float32", ["torch"]).findings
+    with pytest.raises(CannotCompare, match="could not judge the output of layer_norm"):
+        compared(ill_conditioned(1e6), "float32", ["torch"])

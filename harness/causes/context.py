@@ -71,7 +71,7 @@ class Context:
         if value is None:
             return set()
         own, other = self.replays[side].recording, self.replays[1 - side].recording
-        found = self.partners[side].get(value) or self.partners[side].get(own.unmoved(value), ())
+        found = self.partners[side].get(value) or self.partners[side].get(own.unmoved(value), [])
         return set(map(other.unmoved, found))
 
     @cached_property

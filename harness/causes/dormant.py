@@ -10,14 +10,15 @@ from .context import Context
 from .findings import Findings
 
 # Settings whose difference may stay hidden on some data, and never has an equivalent elsewhere.
-TELLING = ("layer", "slope", "alpha", "eps", "delta", "label_smoothing", "momentum", "beta1")
-TELLING += ("beta2", "rho", "amsgrad", "clip", "clip_limit", "decay in all")  # type: ignore[assignment]
+TELLING = ["layer", "slope", "alpha", "eps", "delta", "label_smoothing", "momentum", "beta1"]
+TELLING += ["beta2", "rho", "amsgrad", "clip", "clip_limit", "decay in all"]
 
 
 def note_dormant(findings: Findings, where: str, first: Spec, second: Spec) -> None:
     for name in TELLING:
         if name in first and name in second and not is_same(first[name], second[name]):
-            contrast = f"{first[name]!r} in {findings.titles[0]} and {second[name]!r} in {findings.titles[1]}"
+            a, b = findings.titles
+            contrast = f"{first[name]!r} in {a} and {second[name]!r} in {b}"
             findings.dormant.setdefault(f"{name} is {contrast}", {})[where] = None
 
 

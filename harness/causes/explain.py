@@ -28,7 +28,9 @@ def explain_pass(context: Context) -> None:
     explain_ends(context, forward, in_loss)
     done = list(in_loss)
     for two in itertools.pairwise(forward):
-        done += two if two[0] not in done and changed_places(context, *two) else ()
+        if two[0] not in done and changed_places(context, *two):
+            done += two
+            faulty |= {op.place.call for between in two[0].next for op in between}
     for fault in forward:
         if (
             fault not in done
@@ -66,16 +68,18 @@ def is_known(context: Context, fault: Fault) -> bool:
     """Whether training has shown this fault already, and inference can add nothing to it."""
     calls = {op.place.call for stretch in fault.stretches for op in stretch if not op.moves}
     has_modes = any((call.spec or {}).get("kind") in ("batch_norm", "dropout") for call in calls)
-    is_seen = bool(calls) and {call.name for call in calls} <= context.findings.faulty
+    is_seen = any(call.name in context.findings.faulty for call in calls)
     return is_seen and context.step is None and not has_modes
 
 
 def is_in_loss(context: Context, fault: Fault) -> bool:
     if fault.stage != "backward":
         return fault.stage == "loss"
+    loss_differs = any(other.stage == "loss" for other in context.outcome.faults)
     for replay, stretch in zip(context.replays, own_stretches(context, fault), strict=True):
         loss = replay.recording.maker.get(replay.recording.loss)  # type: ignore[arg-type]
-        if loss and any(operation.place.call is loss.place.call for operation in stretch):
+        calls = [operation.place.call for operation in stretch if not operation.moves]
+        if loss and loss.place.call in (calls if loss_differs else calls[-1:]):
             return True
     return False
 

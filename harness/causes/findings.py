@@ -53,6 +53,7 @@ class Findings:
     sides: tuple[Side, Side]
     entries: dict[tuple[str, str], Entry] = field(default_factory=dict)  # by place and code
     notes: dict[str, None] = field(default_factory=dict)
+    layout: str = ""  # how the second side took x, if not as given
     undecided: str = ""  # something that rules out a verdict of agreement, but is no finding
     options: dict[str, dict[str, tuple[object, object]]] = field(default_factory=dict)  # by place
     faulty: set[str] = field(default_factory=set)  # the calls with a forward fault, by name

@@ -16,7 +16,7 @@ from ..spelling import Code
 from ..twins.pool import norm
 from ..twins.results import Outcome
 from ..twins.rounding import relative_gap
-from ..twins.weights import Pair
+from ..twins.weights import Pair, Term
 from .dormant import note_dormant
 from .findings import Findings, Where, attribute_path
 from .optimizer_fixes import penalty_fix, spelled, spelled_for_each
@@ -41,6 +41,8 @@ class Updates:
     histories: dict[str, Two] = field(default_factory=dict)  # by the second side's name
     misses: dict[str, dict[int, Measure]] = field(default_factory=dict)  # by that, and by step
 
+    in_rows: dict[str, int] = field(default_factory=dict)  # the side that gets such a gradient
+
     @property
     def where(self) -> Where:
         name = f"the optimizer ({both(side.optimizer_name for side in self.findings.sides)})"
@@ -48,6 +50,15 @@ class Updates:
 
     def add(self, cause: Cause, worst: Measure, side: int, step: int) -> None:
         self.findings.add("update", self.where, cause, worst, side, step)
+
+    def unknown(self, name: str) -> Cause:
+        if name not in self.in_rows:
+            return UNKNOWN._replace(fix="none known: compare the two optimizers' settings")
+        text = (
+            f"{UNKNOWN.text}. {self.findings.titles[self.in_rows[name]]} gets this gradient as "
+            "rows, and an adaptive optimizer squares those of a repeated index before it adds them"
+        )
+        return Cause("unknown", text, "try tf.convert_to_tensor on each gradient before the step")
 
     def follow(self, outcome: Outcome) -> None:
         replays = outcome.sweep.first, outcome.sweep.second
@@ -59,7 +70,9 @@ class Updates:
         ]
         for pair in outcome.parameters:
             weights, name = (pair.first[0].weights[0], pair.second.weights[0]), pair.names[1][0]
-            is_summed = len(pair.first[0].weights) != len(pair.second.weights)
+            is_summed = len({stepped_count(term) for term in (pair.first[0], pair.second)}) > 1
+            if any(weight.comes_as_rows for weight in weights) and pair.names[1] in faults:
+                self.in_rows[name] = int(weights[1].comes_as_rows)
             if is_summed or not all(weight.optimizer for weight in weights):
                 if worst := faults.get(pair.names[1]):
                     self.unread(pair, worst, step, is_summed)
@@ -93,15 +106,8 @@ class Updates:
     def unread(self, pair: Pair, worst: Measure, step: int, is_summed: bool) -> None:
         """A miss of a parameter for which the optimizers cannot be set side by side."""
         terms = pair.first[0], pair.second
-        stepped = [term.weights[0].after_update is not None for term in terms]
-        if not all(stepped):
-            side = stepped.index(False)
-            name, title = terms[side].names[0], self.findings.titles[side]
-            fix = f"optimizer.add_param_group({{'params': {attribute_path(name)}}})"
-            cause = Cause("not-in-optimizer", f"it was not given to {title}'s optimizer", fix)
-            self.findings.add("update", Where((name, name)), cause, worst, side, step)
-        elif is_summed:
-            side = int(len(terms[1].weights) > len(terms[0].weights))
+        if is_summed:
+            side = int(stepped_count(terms[1]) > stepped_count(terms[0]))
             text = (
                 f"{self.findings.titles[side]} holds one weight as the sum of several, as an LSTM "
                 "does its bias. Each takes a full step, so their sum moves further"
@@ -112,9 +118,7 @@ class Updates:
                 "update", where, Cause("summed-weights", text, fix), worst, side, step
             )
         else:
-            self.add(
-                UNKNOWN._replace(fix="none known: compare the optimizers' settings"), worst, 1, step
-            )
+            self.add(self.unknown(pair.names[1][0]), worst, 1, step)
 
     def explain(self) -> None:
         everyone = list(self.histories.values())
@@ -145,7 +149,7 @@ class Updates:
             self.add(Cause("different-optimizer", text, fix), worst, 1, step)
             return []
         if unread := [side for side in (1, 0) if two[side].learned is None]:
-            cause, history = UNKNOWN, two[unread[0]]
+            cause, history = self.unknown(two[1].name), two[unread[0]]
             if any(s.hooked is not None for s in history.steps) and history.fits({}, hooked=True):
                 text = f"a hook changes the gradient of {history.name} before the step"
                 fix = "handle.remove()  # the handle that registering it gave"
@@ -161,7 +165,7 @@ class Updates:
 
         found = differences([(a, b), (b, a)], matters)
         if not (found or in_state):
-            self.add(UNKNOWN, worst, 1, step)
+            self.add(self.unknown(two[1].name), worst, 1, step)
         return found
 
     def differs_in_state(self, two: Two, step: int, worst: Measure) -> bool:
@@ -235,6 +239,10 @@ class Updates:
         for key, entry in list(findings.entries.items()):  # a penalty is mended after the rest
             if key == (self.where.text, "l2-penalty"):
                 findings.entries[key] = replace(entry, position=1)
+
+
+def stepped_count(term: Term) -> int:
+    return sum(weight.after_update is not None for weight in term.weights)
 
 
 def comparable(two: Two) -> tuple[Spec, Spec]:

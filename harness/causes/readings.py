@@ -1,4 +1,4 @@
-"""A reading is the reference piece that some operations are, and the options in which two differ."""
+"""Readings, each the reference piece that some operations are, and how two of them differ."""
 
 import itertools
 import math

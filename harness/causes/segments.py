@@ -1,4 +1,4 @@
-"""Cuts a recording into segments, each with one tensor in and one out, and reads each as a layer."""
+"""Cuts a recording into segments with one tensor in and one out, and reads each as a layer."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

@@ -89,12 +89,28 @@ def constants_in(replay: Replay, stretch: list[Operation]) -> Constants:
     return found
 
 
+def whole_calls(context: Context, fault: Fault, side: int) -> list[Operation]:
+    """A side's stretch, back to the start of the calls that it lies in."""
+    recording, own = context.replays[side].recording, set(fault.stretches[side])
+    calls = {operation.place.call for operation in own if not operation.moves}
+
+    def stops(value: Value) -> bool:
+        maker = recording.maker[value]
+        return value in recording.data and maker not in own and maker.place.call not in calls
+
+    return (
+        recording.stretch([fault.ends[side] or 0], stops)
+        if fault.stage == "forward" and own
+        else fault.stretches[side]
+    )
+
+
 def mends(context: Context, fault: Fault, changes: dict[Value, Array]) -> bool:
     """Whether the second side's stretch, with these values, gives the first side's numbers."""
     if fault.arrays is None or not fault.stretches[1]:
         return False
     try:
-        got = context.replays[1].rerun(fault.stretches[1], changes).get(fault.ends[1])  # type: ignore[arg-type]
+        got = context.replays[1].rerun(whole_calls(context, fault, 1), changes).get(fault.ends[1])  # type: ignore[arg-type]
     except Exception:  # the user's operations, on numbers that were not meant for them
         return False
     if got is None or relative_gap(fault.arrays[0], got) > relative_gap(*fault.arrays) / 4:
@@ -114,7 +130,8 @@ def other_constant(
         if mends(context, fault, changes):
             call = second.readers[odd[1][own][0]][0].place.call
             name = next((k for k, v in call.settings.items() if math.isclose(v, own)), "")
-            text = f"{name or 'a constant'} is {wanted!r} in {first_title} and {own!r} in {second_title}"
+            contrast = f"{wanted!r} in {first_title} and {own!r} in {second_title}"
+            text = f"{name or 'a constant'} is {contrast}"
             fix = (
                 f"{name}={wanted!r}  # in {call.name}"
                 if name
@@ -154,8 +171,8 @@ def other_weights(context: Context, fault: Fault) -> Iterator[Cause]:
         return
     first, second = context.replays
     ours, theirs = (
-        {w.name: w.before for w in replay.recording.used_weights(stretch)}
-        for replay, stretch in zip(context.replays, fault.stretches, strict=True)
+        {w.name: w.before for w in replay.recording.used_weights(whole_calls(context, fault, side))}
+        for side, replay in enumerate(context.replays)
     )
     matrices = {name: value for name, value in theirs.items() if second[value].ndim > 1}
     known = np.concatenate([np.zeros(0), *(first[value].ravel() for value in ours.values())])
@@ -219,7 +236,7 @@ def unknown(context: Context, fault: Fault, odd: list[Constants]) -> Cause:
 
 
 def listing(stretch: list[Operation]) -> list[str]:
-    """A line for each operation that computes something, with the user's line where that changes."""
+    """A line for each operation that computes, with the user's line where that changes."""
     working = [op for op in stretch if not op.moves and op.name not in HOUSEKEEPING] or stretch
     lines, last = [], ""
     for (full_name, source), run in itertools.groupby(

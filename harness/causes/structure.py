@@ -20,7 +20,10 @@ def segments_of(context: Context, fault: Fault) -> list[list[Segment]]:
     for replay, stretch, end in zip(context.replays, fault.stretches, fault.ends, strict=True):
         inside = {value for operation in stretch for value in operation.outputs}
         segments = [] if end is None else chain(replay, end, inside.__contains__)
-        found.append([segment for segment in segments if segment.kind != MOVE])
+        working = {operation for operation in stretch if not operation.moves}
+        found.append(
+            [s for s in segments if s.kind != MOVE and not working.isdisjoint(s.operations)]
+        )
     return found
 
 
@@ -35,7 +38,7 @@ def explain_forward(context: Context, fault: Fault) -> bool:
     if len(a) == 2 and kinds[0] == kinds[1][::-1] != kinds[1] and reordered(context, fault, a, b):
         return True
     found = []
-    for _, i, i_end, j, j_end in SequenceMatcher(None, *kinds, autojunk=False).get_opcodes():
+    for _, i, i_end, j, j_end in SequenceMatcher(None, kinds[0], kinds[1], False).get_opcodes():
         ours, theirs = a[i:i_end], b[j:j_end]
         for pair in zip(ours, theirs, strict=False):
             own = fault if len(a) == len(b) == 1 else narrowed_to(context, fault, pair)
@@ -75,7 +78,7 @@ def only_moves(context: Context, fault: Fault) -> bool:
         "torch": "x = x.permute(0, 2, 3, 1)  # before {}",
         "tensorflow": "keras.layers.Permute((3, 1, 2))  # before {}",
     }.get(context.framework(1), "order='channels_last'  # in {}")
-    cause = Cause("flatten-order", text, fix.format(recording.maker[end].place.call.name))  # type: ignore[index]
+    cause = Cause("flatten-order", text, fix.format(recording.maker[end].place.call.name))
     context.add(
         "forward",
         context.where([None, None])._replace(names=("the output", ""), position=1),
@@ -116,8 +119,10 @@ def one_sided(
     reading = segment.reading()
     if reading is None or (segment.x.shape == segment.y.shape and (segment.x == segment.y).all()):
         return False
-    twins = context.calls_like(side, segment.start)
-    idle = [call for call in twins if call.x == call.y and (call.spec or {}).get("rate")]
+    recording = context.replays[1 - side].recording
+    here = {recording.unmoved(fault.ends[1 - side] or 0), *context.twins(side, segment.start)}
+    idle = [c for c in recording.calls if c.x == c.y and (c.spec or {}).get("rate")]
+    idle = [call for call in idle if recording.unmoved(call.y or 0) in here]
     if segment.kind == "dropout" and idle:
         other = Segment(
             context.replays[1 - side], idle[0].x, idle[0].y or 0, idle[0].name, idle[0].spec

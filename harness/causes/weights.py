@@ -13,6 +13,7 @@ from ..recording.recording import Array, Weight
 from ..siblings import reference as ref
 from ..twins.lockstep import Fault
 from ..twins.pool import norm
+from ..twins.results import trains
 from ..twins.rounding import compare, plainly_equal, relative_gap
 from .context import Context
 from .findings import COPY, Where, attribute_path, layer_path
@@ -35,8 +36,8 @@ def same_numbers(a: Array, b: Array) -> bool:
 
 
 def not_copied(code: str = "weights-not-copied") -> Cause:
-    text = f"the {UNCOPIED[code]} differ from the start, so they were not copied, or have changed since"
-    return Cause(code, text, COPY)
+    why = "so they were not copied, or have changed since"
+    return Cause(code, f"the {UNCOPIED[code]} differ from the start, {why}", COPY)
 
 
 def differs_in_weights(context: Context, fault: Fault, pair: Two) -> bool:
@@ -92,7 +93,7 @@ def carried(pair: Two, role: str) -> Array | None:
             ):
                 return None  # features that are equal in every sample may stand in any order
             return ours[..., order]
-    return None if same_numbers(ours, theirs) and not pair[0].kind == "dense" else ours
+    return None if same_numbers(ours, theirs) and pair[0].kind != "dense" else ours
 
 
 def differs_in_size(context: Context, pair: Two) -> bool:
@@ -199,7 +200,7 @@ def does_not_train(context: Context, fault: Fault) -> bool:
             if same_numbers(other[w.before], own[weight.before])
         ]
         where = where_used(context, side, weight)
-    if not (idle := [w for w in candidates if w.gradient is None]):
+    if not (idle := [w for w in candidates if not trains(w, other.recording)]):
         return False
     title, framework = context.titles[1 - side], context.framework(1 - side)
     worst = replace(
@@ -213,6 +214,10 @@ def does_not_train(context: Context, fault: Fault) -> bool:
         }.get(framework, f"frozen=()  # in {idle[0].name.rpartition(' ')[0]}")
         cause = Cause("frozen", f"this layer is frozen in {title} only", fix)
         context.add("backward", where, cause, worst, 1 - side)
+    elif idle[0].gradient is not None:
+        fix = f"optimizer.add_param_group({{'params': {attribute_path(idle[0].name)}}})"
+        cause = Cause("not-in-optimizer", f"it was not given to {title}'s optimizer", fix)
+        context.add("update", Where((idle[0].name, idle[0].name)), cause, worst, 1 - side)
     elif not context.findings.has_code("gradient-cut"):
         context.add("backward", where, gradient_cut(context, 1 - side, idle[0]), worst, 1 - side)
     return True

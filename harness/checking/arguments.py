@@ -28,6 +28,8 @@ def as_array(value: Any, name: str, may_be_infinite: bool = False) -> Array:
 
 def as_batch(value: Any, name: str) -> Any:
     """An array, or a tuple or dict of them. One of several may be a mask of -inf, or a number."""
+    if isinstance(value, list) and len({tuple(getattr(item, "shape", ())) for item in value}) > 1:
+        value = tuple(value)  # several inputs, as Keras takes them
     if isinstance(value, tuple) and not any(
         hasattr(item, "shape") for item in flattened(value).values()
     ):

@@ -9,7 +9,8 @@ from ..names import abridged, counted, listed
 from ..recording.side import open_sides, recorder_for, undisturbed
 from ..report import Curves, Report, Table
 from .arguments import as_batch, require_same_length
-from .passes import Batches, Passes
+from .passes import Passes
+from .runner import Batches, Runner
 
 
 def check(
@@ -58,7 +59,7 @@ def check(
                     f"y was given, but {side.argument} has no loss: pass (model, loss) or "
                     "(model, loss, optimizer), or leave y out"
                 )
-        passes = Passes(sides, batches, steps if training else 0)
+        passes = Passes(Runner(sides, batches, steps if training else 0))
         passes.run()
         return report(passes)
 
@@ -91,10 +92,13 @@ def assert_agree(
 def report(passes: Passes) -> Report:
     findings, titles, steps = passes.findings, passes.findings.titles, len(passes.losses)
     scope = f"{listed(titles)}, on {checked(passes)}"
-    for side, names in zip(passes.sides, passes.uncompared, strict=True):
+    if findings.layout:
+        scope += f". {findings.layout}"
+    uncompared = passes.inference.uncompared if passes.inference else [[], []]
+    for side, names in zip(passes.runner.sides, uncompared, strict=True):
         if names:
-            scope += f". Not compared: the output {abridged(names)}, which only {side.title} has"
-        if passes.updates and side.schedule:
+            scope += f". Not compared: {side.title}'s output {abridged(names)}"
+        if passes.runner.updates and side.schedule:
             findings.note(f"{side.title}'s {side.schedule}.")
         if side.device != "cpu":
             findings.note(f"{side.title}'s model is on {side.device}; a CPU copy was checked.")
@@ -102,10 +106,10 @@ def report(passes: Passes) -> Report:
         "Each side's own operations in float64, from the same numbers. Used: how much of its "
         "rounding allowance the worst element took."
     )
-    headers = ["Step 1" if passes.steps else "Inference", *titles, "Gap", "Used"]
+    headers = ["Step 1" if passes.runner.steps else "Inference", *titles, "Gap", "Used"]
     curves = dict(zip(titles, map(list, zip(*passes.losses, strict=True)), strict=False))
     return Report(
-        title=f"{' against '.join(titles)} ({passes.sides[0].dtype})",
+        title=f"{' against '.join(titles)} ({passes.runner.sides[0].dtype})",
         subtitle=summary(passes),
         findings=findings.collected(),
         scope=scope,
@@ -113,37 +117,40 @@ def report(passes: Passes) -> Report:
         usage=passes.scores.usage,
         tables=[Table("", headers, passes.scores.rows, note)] if passes.scores.rows else [],
         notes=findings.remarks(),
-        versions=passes.sides[0].versions | passes.sides[1].versions,
+        versions=passes.runner.sides[0].versions | passes.runner.sides[1].versions,
         curves=Curves(list(range(steps)), "the batch", curves, {}) if steps > 1 else None,
     )
 
 
 def checked(passes: Passes) -> str:
     """What the verdict covers. What it leaves out of what was given is noted."""
-    has_y = passes.batches.y is not None
-    if not passes.steps:
+    has_y = passes.runner.batches.y is not None
+    if not passes.runner.steps:
         return f"outputs{' and loss' if has_y else ''}, at inference only"
     what = "outputs and the gradients of a random upstream signal"
-    if passes.updates:
+    if passes.runner.updates:
         what = f"outputs, loss, gradients and updates over {counted(len(passes.losses), 'step')}"
     elif has_y:
         what = "outputs, loss and gradients"
         passes.findings.note("Updates were not checked: that takes an optimizer on both sides.")
-    elif any(side.loss_name and side.framework != "reference" for side in passes.sides):
+    elif any(side.loss_name and side.framework != "reference" for side in passes.runner.sides):
         passes.findings.note("The losses and optimizers were not checked: that takes y.")
     return f"{what}, in training and at inference"
 
 
 def summary(passes: Passes) -> str:
     """The gap that the user sees, each side's own rounding, and the real difference."""
-    if (gaps := passes.gaps) is None:
+    if (inference := passes.inference) is None:
         return ""
+    gaps = inference.gaps
     if np.isinf(gaps.seen):
         return "At inference the outputs differ in shape, or are not finite."
     rounding = (
         f"{gap:.1e} in {t}" for gap, t in zip(gaps.rounding, passes.findings.titles, strict=True)
     )
-    real = "none" if passes.outputs_agree else f"{gaps.real:.1e}"
+    real = "none" if inference.agrees else f"{gaps.real:.1e}"
+    if inference.has_draws:
+        return f"At inference the outputs are random. Rounding: {listed(list(rounding))}."
     return (
         f"At inference the outputs are {gaps.seen:.1e} apart, as a share of their size. "
         f"Rounding: {listed(list(rounding))}. Real difference: {real}."

@@ -57,7 +57,9 @@ def ways_for(
 ) -> list[tuple[Arrangement, bool]]:
     same, moves = in_order(array.shape), channel_moves(array.shape)
     is_keras = [side.framework == "tensorflow" for side in (first, second)]
-    ways = [(same, False), *((way, True) for way in moves)]
+    ways = [(same, False)]
+    if array.ndim > 3 or any(is_keras):
+        ways += [(way, True) for way in moves]
     if is_keras[0] != is_keras[1] and moves and (array.ndim > 3 or channels):
         ways = [(moves[-1 if is_keras[0] else 0], False), (same, False)]
 
@@ -70,6 +72,6 @@ def ways_for(
 
 def output_layouts(sides: tuple[Side, Side], moves_channels: bool, channels: bool) -> Layouts:
     has_keras = any(side.framework == "tensorflow" for side in sides)
-    if not (has_keras or moves_channels):
+    if not ((has_keras and channels) or moves_channels):
         return Layouts(False, ())
-    return Layouts(moves_channels, (3, 4, 5) if channels or moves_channels else (4, 5))
+    return Layouts(moves_channels, (3, 4, 5))

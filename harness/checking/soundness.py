@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..causes.context import Context
 from ..causes.findings import COPY, WIDEN, Findings, Where
+from ..causes.losses import loss_place, read_endings
+from ..causes.wiring import miswired
 from ..judge.findings import Cause
 from ..judge.measure import Measure
 from ..names import element
 from ..recording.recording import Array, Recording, Value
 from ..twins.lockstep import Match
 from ..twins.replay import Replay
+from ..twins.results import Outcome, operations_of
 from ..twins.rounding import PLAIN, relative_gap
 
 USUAL_ROUNDING = 128  # times what is plainly equal. Beyond this, a run's rounding is measured
-MOST_ROUNDING = 5e-3  # of a result's size. Real runs that are further apart never agree
+MOST_ROUNDING = 4e-3  # of a result's size. A run that rounds more than this never agrees
 
 
 class Gaps(NamedTuple):
@@ -101,3 +105,45 @@ def is_rounding(gap: float, replay: Replay, value: Value) -> bool:
     operations = replay.recording.stretch([value], lambda _: False)
     as_recorded = Replay(replay.recording, "float64").run(operations)[value]
     return gap <= 8 * relative_gap(np.asarray(as_recorded, float), replay[value])
+
+
+def account_for_real_runs(findings: Findings, outcome: Outcome) -> list[Gaps]:
+    """Holds each side's real outputs and loss to its replay, and returns their gaps."""
+    replays = [outcome.sweep.first, outcome.sweep.second]
+    a, b = (replay.recording for replay in replays)
+    if b.draw_count:  # its real run had draws of its own
+        replays[1] = replays[1].restarted().run(operations_of(replays[1], "forward", "loss"))
+    results = {f"output {names[0]}".strip(): match for names, match in outcome.outputs.items()}
+    if a.loss is not None and b.loss is not None:
+        results["loss"] = Match((a.loss,), (b.loss,), lambda x: x[0].sum(), lambda x: x[0].sum())
+    found = []
+    for quantity, match in results.items():
+        values = match.first[0], match.second[0]
+        gaps = gaps_of(match, replays, [a.real[values[0]], b.real[values[1]]])
+        found.append(gaps)
+        if outcome.faults or gaps.seen <= USUAL_ROUNDING * PLAIN[replays[0].precision]:
+            continue
+        for side, gap in enumerate(gaps.rounding):
+            if not is_rounding(gap, replays[side], values[side]):
+                advice = "rounding does not explain that: look for a fused kernel or NumPy code"
+            elif gap > MOST_ROUNDING:
+                advice = "that is too much rounding to see past: check it in float64"
+            else:
+                continue
+            if not (quantity == "loss" and saturates(Context(findings, outcome), side)):
+                findings.undecided = findings.undecided or (
+                    f"{findings.titles[side]}'s {quantity}: its real run is {gap:.1e} of its size "
+                    f"away from the same operations in float64, and {advice}"
+                )
+    return found
+
+
+def saturates(context: Context, side: int) -> bool:
+    """Reports a loss that takes probabilities which its dtype has rounded to 0 or 1."""
+    endings = read_endings(context)
+    if not (endings and getattr(endings[side].head.loss, "inputs", "") == "probabilities"):
+        return False
+    a, b = (float(r.recording.real[r.recording.loss or 0].sum()) for r in context.replays)
+    cause, side = miswired(context, endings)
+    context.add("loss", loss_place(context), cause, Measure("loss", math.inf, (), b, a), side)
+    return True

@@ -65,7 +65,7 @@ def measure(quantity: str, got: ref.Array | None, expected: Bounded) -> Measure:
 
 
 def unseen_size(got: ref.Array, expected: Any, allowance: Any) -> float:
-    """A result's size if the opposite sign would pass too and it is not plainly right, or else 0."""
+    """A result's size if the opposite sign would pass and it is not plainly right, or else 0."""
     if (
         not np.size(expected)
         or 2 * abs(np.asarray(expected).flat[0]) > np.asarray(allowance).flat[0]

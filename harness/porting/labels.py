@@ -30,7 +30,7 @@ def chain_of(side: Side, task: Task) -> list[Segment]:
         raise side.refusal("a model with several outputs")
     with side.running():
         replay = Replay(recording, side.dtype).run(recording.operations)
-        segments = chain(replay, *recording.outputs.values())
+        segments = chain(replay, next(iter(recording.outputs.values())))
     seen: set[str] = set()
     for segment in segments:
         names = {weight.name for weight in recording.used_weights(segment.operations)}

@@ -10,6 +10,8 @@ def flattened(nest: Any, path: str = "") -> dict[str, Any]:
     """Each thing in a nest by its path, such as "logits" or "cache.0". A lone thing's is ""."""
     if dataclasses.is_dataclass(nest) and not isinstance(nest, Mapping | type):
         nest = vars(nest)
+    if parameters := getattr(nest, "arg_constraints", None):  # a PyTorch distribution
+        nest = {name: getattr(nest, name) for name in parameters if name in vars(nest)}
     if not isinstance(nest, Mapping | list | tuple):
         return {} if nest is None else {path: nest}
     things: dict[str, Any] = {}

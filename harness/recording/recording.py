@@ -71,6 +71,7 @@ class Weight:
     trainable: bool
     after_forward: Value | None = None  # None: unchanged
     gradient: Value | None = None
+    comes_as_rows: bool = False  # the optimizer gets the gradient's terms, not their sum
     hooked_gradient: Value | None = None  # as the step left it, which a hook may have clipped
     after_update: Value | None = None  # None: no optimizer stepped it
     optimizer: Spec | None = None  # a guess at the reference optimizer that stepped it

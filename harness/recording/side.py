@@ -1,6 +1,7 @@
 """One side of a comparison: a user's model, with its loss and optimizer if it has them."""
 
 import random
+import re
 import sys
 import threading
 import warnings
@@ -21,6 +22,7 @@ from .recording import HALF_PRECISION, Array, Recording, Task
 
 TITLES = {"torch": "PyTorch", "tensorflow": "Keras", "reference": "Reference"}
 IMAGE_SIDES = (28, 32, *range(1, 65), 96, 128, 224)  # tried in turn when no input is given
+COLOURS = re.compile(r"\x1b\[\d+m")  # with which Keras marks up its errors
 LOCK = threading.RLock()
 
 
@@ -109,7 +111,9 @@ class Side:
         try:
             yield
         except Exception as error:
-            raise CannotCompare(f"{self.label} failed{given}: {error}") from error
+            raise CannotCompare(
+                f"{self.label} failed{given}: {COLOURS.sub('', str(error))}"
+            ) from error
 
     @property
     def label(self) -> str:

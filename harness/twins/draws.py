@@ -13,52 +13,80 @@ from .arrangements import by_rank, channel_moves, in_order, likeliest, squeezed
 from .pool import norm
 from .replay import Replay
 
-Ancestry = list[tuple[Value, Array]]  # tensors, and for each drawn number its flat place in them
+Ancestry = list[tuple[Value, Array]]  # tensors, and for each number the drawn one that it meets
 FURTHEST = 8  # operations between a draw and a tensor that tells its layout
 ALIKE = 1e-4
 
 
-def partner(replay: Replay, draw: Value) -> Value | None:
-    """The first tensor of its shape, and of other origin, that the draw meets."""
-    recording, derived = replay.recording, [draw]
-    for value in itertools.islice(derived, 2 * FURTHEST):
+def moved(replay: Replay, move: Operation, labels: Array) -> Array | None:
+    """What a move makes of these labels. None if it cannot be run yet."""
+    if any(value not in replay.values for value in move.inputs[1:]):
+        return None
+    inputs = [labels.astype(float), *(replay[value] for value in move.inputs[1:])]
+    return replay.compute(move, inputs)[move.outputs[0]].astype(int)
+
+
+def spread(labels: Array, shape: tuple[int, ...]) -> Array | None:
+    try:
+        return np.broadcast_to(labels, shape)
+    except ValueError:
+        return None
+
+
+def partner(replay: Replay, draw: Value) -> tuple[Value, Array] | None:
+    """The first tensor of other origin that the draw meets."""
+    recording, shapes = replay.recording, replay.recording.shapes
+    derived = [(draw, np.arange(recording.size(draw)).reshape(shapes[draw]))]
+    for value, labels in itertools.islice(derived, 2 * FURTHEST):
         for operation in replay.readers.get(value, ()):
-            others = [v for v in operation.inputs if v in recording.data and v not in derived]
             if operation.stage != recording.maker[draw].stage:
                 continue
-            if not others:
-                derived += operation.outputs
+            own = {known for known, _ in derived}
+            others = [v for v in operation.inputs if v in recording.data and v not in own]
             for other in others:
-                if recording.shapes[other] == recording.shapes[draw]:
-                    return other
+                if (met := spread(labels, shapes[other])) is not None:
+                    return other, met
+            result = operation.outputs[0]
+            made = (
+                moved(replay, operation, labels)
+                if operation.moves
+                else spread(labels, shapes[result])
+            )
+            if not others and made is not None:
+                derived.append((result, made))
     return None
 
 
 def ancestry(replay: Replay, draw: Value) -> Ancestry:
-    recording, found = replay.recording, Ancestry()
-    value, places = partner(replay, draw), np.arange(recording.size(draw))
+    recording, found, latest = replay.recording, Ancestry(), partner(replay, draw)
     for _ in range(FURTHEST):
-        if value is None:
+        if latest is None:
             break
+        value, labels = latest
         if value in replay.values and recording.is_float(value):
-            found.append((value, places))
+            found.append(latest)
         if (maker := recording.maker.get(value)) is None or maker.draws:
             break
-        source = maker.inputs[0]
-        if maker.moves and recording.size(source) == len(places):
-            labels = np.arange(float(len(places))).reshape(recording.shapes[source])
-            inputs = [labels, *(replay.values.get(v) for v in maker.inputs[1:])]
-            if any(array is None for array in inputs):
+        shapes, source = recording.shapes, maker.inputs[0]
+        if maker.moves and recording.size(source) == labels.size:
+            places = moved(replay, maker, np.arange(labels.size).reshape(shapes[source]))
+            if places is None or places.size != labels.size:
                 break
-            places = replay.compute(maker, inputs)[value].ravel()[places].astype(int)  # type: ignore[arg-type]
-            value = source
+            latest = source, labels.ravel()[np.argsort(places, axis=None)].reshape(shapes[source])
         else:
-            shape = recording.shapes[value]
-            alike = (
-                v for v in maker.inputs if v in recording.data and recording.shapes[v] == shape
-            )
-            value = next(alike, None)
+            alike = (v for v in maker.inputs if v in recording.data and shapes[v] == labels.shape)
+            latest = next(((other, labels) for other in alike), None)
     return found
+
+
+def counts_down(replay: Replay, draw: Value) -> bool:
+    """Whether it is small numbers that this draw keeps, as in `rand < keep`."""
+    for reader in replay.readers.get(draw, ())[:1]:
+        if reader.name in ("lt", "le", "Less", "LessEqual"):
+            return reader.inputs[0] == draw
+        if reader.name in ("Mul", "AddV2", "Sub"):  # TensorFlow scales it to its range first
+            return counts_down(replay, reader.outputs[0])
+    return False
 
 
 class Draws:
@@ -66,7 +94,7 @@ class Draws:
         self.first, self.second, self.moves_channels = first, second, moves_channels
         self.offered = [operation for operation in first.recording.operations if operation.draws]
         self.taken: dict[Operation, Operation] = {}  # by the second side's draw
-        # A draw that no twins place takes the next of its size. Once the verdict is in, that one
+        # A draw that no twins place takes the next of its shape. Once the verdict is in, that one
         # stays free, since it may well belong to a later draw.
         self.keeps_guesses = True
 
@@ -82,36 +110,52 @@ class Draws:
             and other not in taken
             and self.first.recording.size(other.outputs[0]) == size
         ]
-        own = ancestry(self.second, value) if free else []
+        own, unplaced = ancestry(self.second, value) if free else [], []
         for other in free[:FURTHEST]:
-            if (places := self.places(ancestry(self.first, other.outputs[0]), own)) is not None:
-                self.taken[draw] = other
-                return other.outputs[0], self.first[other.outputs[0]].ravel()[places].reshape(shape)
-        if not free:
-            return None
-        if self.keeps_guesses or not own:
-            self.taken[draw] = free[0]
-        numbers = self.first[free[0].outputs[0]]
-        moves = [way for way in channel_moves(numbers.shape) if way.result == shape]
-        in_place = squeezed(numbers.shape) == squeezed(shape)
-        way = moves[0] if moves and (self.moves_channels or not in_place) else in_order(shape)
-        return free[0].outputs[0], way(numbers)
-
-    def places(self, theirs: Ancestry, own: Ancestry) -> Array | None:
-        """For each of the second side's numbers, its flat place in the first side's draw."""
-        pairs = [
-            (self.first[a], a_places, self.second[b], b_places)
-            for (b, b_places), (a, a_places) in itertools.product(own, theirs)
-            if np.isclose(norm(self.first[a]), norm(self.second[b]), ALIKE, 0)
-        ]
-        transposed = (
-            (pair, way)
-            for pair in pairs
-            for _, way in likeliest(pair[0], pair[2], ALIKE)
-            if np.allclose(way(pair[0]), pair[2], ALIKE, ALIKE * np.abs(pair[2]).mean())
-        )
-        shuffled = ((pair, by_rank(pair[0], pair[2])) for pair in pairs[:1])
-        for (a, a_places, _, b_places), way in itertools.chain(transposed, shuffled):
-            sources = way(np.arange(a.size).reshape(a.shape)).ravel()
-            return np.argsort(a_places)[sources[b_places]]
+            met = corresponding(
+                self.first, ancestry(self.first, other.outputs[0]), self.second, own
+            )
+            if met is None:
+                unplaced.append(other)
+                continue
+            places = np.zeros(size, int)
+            places[met[1]] = met[0]
+            if np.array_equal(places[met[1]], met[0]) and len(np.unique(places)) == size:
+                self.taken[draw] = other  # both share out their numbers alike
+                return other.outputs[0], self.numbers(other, value).ravel()[places].reshape(shape)
+        for other in unplaced:
+            numbers = self.numbers(other, value)
+            moves = [way for way in channel_moves(numbers.shape) if way.result == shape]
+            same = [in_order(shape)] if squeezed(numbers.shape) == squeezed(shape) else []
+            for way in moves + same if self.moves_channels else same + moves:
+                if self.keeps_guesses or not own:
+                    self.taken[draw] = other
+                return other.outputs[0], way(numbers)
         return None
+
+    def numbers(self, draw: Operation, taker: Value) -> Array:
+        [value] = draw.outputs
+        if draw.draws == "uniform" and counts_down(self.first, value) != counts_down(
+            self.second, taker
+        ):
+            return np.asarray(1 - self.first[value])
+        return self.first[value]
+
+
+def corresponding(
+    first: Replay, theirs: Ancestry, second: Replay, own: Ancestry
+) -> tuple[Array, Array] | None:
+    """For each number of a pair of twins, the drawn number that it meets on each side."""
+    pairs = [
+        (first[a], a_labels, second[b], b_labels)
+        for (b, b_labels), (a, a_labels) in itertools.product(own, theirs)
+        if a_labels.size == b_labels.size and np.isclose(norm(first[a]), norm(second[b]), ALIKE, 0)
+    ]
+    for a, a_labels, b, b_labels in pairs:
+        for _, way in likeliest(a, b, ALIKE):
+            if np.allclose(way(a), b, ALIKE, ALIKE * np.abs(b).mean()):
+                return way(a_labels).ravel(), b_labels.ravel()
+    for a, a_labels, b, b_labels in pairs:
+        if np.allclose((way := by_rank(a, b))(a), b, ALIKE, ALIKE * np.abs(b).mean()):
+            return way(a_labels).ravel(), b_labels.ravel()
+    return None

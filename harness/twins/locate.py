@@ -144,7 +144,9 @@ class Locator(Lockstep):
                     meetings = (meeting for meeting in meetings if meeting.gap < NEAR_MISS)  # type: ignore[assignment]
                 if found := self.best_meeting(meetings, stretch, result):
                     return self.earlier_miss(found.match, entering + computed, partners) or found
-        return result and self.earlier_miss(result.matches[0], entering + computed, partners)
+        return (
+            self.earlier_miss(result.matches[0], entering + computed, partners) if result else None
+        )
 
     def may_meet(self, replay: Replay, value: Value, forward: bool) -> bool:
         is_target = value in replay.recording.targets.values()
@@ -241,7 +243,9 @@ class Locator(Lockstep):
                         return
                     if twin > meeting.first:
                         meeting.witnesses[value] = twin
-        meeting.until = next(iter(meeting.witnesses), result and result.matches[0].second[0])
+        meeting.until = next(
+            iter(meeting.witnesses), result.matches[0].second[0] if result else None
+        )
         for match in result.matches if result and result.matches[0].second[0] in values else ():
             expected = match.expected([self.first[value] for value in match.first])
             got = match.got([values.get(value, second[value]) for value in match.second])
@@ -289,18 +293,20 @@ class Locator(Lockstep):
                 self.first.recording.stretch([twin], lambda v: v == a or self.matched[v] > 0),
                 self.second.recording.stretch([witness], lambda v: v == b or v in self.twins),
             )
-        if not measure.passed and not any(known.ends == fault.ends for known in self.faults):
+        is_bare = all(operation.moves for stretch in fault.stretches for operation in stretch)
+        copies = self.pool.copies(a)  # one fault can show at each of several readers
+        if not (measure.passed or (is_bare and any(f.ends[0] in copies for f in self.faults))):
             self.faults.append(fault)
         if b not in self.twins or is_result or self.stands_in(b, fault.stretches[0]):
             self.overruled[b] = measure
-            self.force(b, self.pool.copies(a), fault.arrays[0])
+            self.force(b, copies, fault.arrays[0])
         else:
-            self.divert(b, self.pool.copies(a), fault.arrays[0], meeting.until or b)
+            self.divert(b, copies, fault.arrays[0], meeting.until or b)
         if result:
             self.run([])
 
     def stands_in(self, twin: Value, stretch: list[Operation]) -> bool:
-        """Whether, on the first side, everything that follows from a twin goes through a stretch."""
+        """Whether all that follows from a twin on the first side goes through this stretch."""
         recording, inside = self.first.recording, set(stretch)
         others = self.twins[twin].first
         return (

@@ -1,10 +1,11 @@
 """Pairs the two sides' outputs, and says in which arrangements a pair may agree."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..recording.recording import Array
+from ..recording.recording import Array, Recording, Value
 from ..siblings import reference as ref
+from .allowance import Formula
 from .arrangements import Arrangement, Shape, channel_moves, in_order, squeezed
 from .lockstep import Lockstep, Match, Result, only
 from .rounding import relative_gap
@@ -41,11 +42,21 @@ def output_result(
     a, b = first.outputs[names[0]], second.outputs[names[1]]
     ways = layouts.permitted(first.shapes[a], second.shapes[b])
     matches = [Match((a,), (b,), lambda x, way=way: way(x[0]), only, way) for way in ways]  # type: ignore[misc]
-    if titles and first.is_float(a) and second.is_float(b) and second.shapes[b]:
+    is_scored = any(is_in_loss(recording, v) for recording, v in ((first, a), (second, b)))
+    if titles and is_scored and first.is_float(a) and second.is_float(b) and second.shapes[b]:
         for way in ways:
             matches += activated(a, b, way, len(second.shapes[b]), titles)
     quantity = "output" if len(first.outputs) == 1 else f"output {names[0]}"
     return Result("forward", quantity, matches or [Match((a,), (b,), lambda x: x[0])])
+
+
+def is_in_loss(recording: Recording, output: Value) -> bool:
+    """At inference there is no loss to ask, so that is left to the pass that has one."""
+    if recording.loss is None:
+        return True
+    scoring = recording.stretch([recording.loss], lambda v: recording.maker[v].stage == "forward")
+    read = {recording.unmoved(value) for operation in scoring for value in operation.inputs}
+    return recording.unmoved(output) in read
 
 
 def activated(
@@ -57,11 +68,15 @@ def activated(
             "that, so the two were compared after the activation."
         )
 
+    def arranged(arrays: Sequence[Array]) -> Array:
+        return way(arrays[0])
+
+    def then(formula: Formula, rule: Callable[[Array], Array]) -> Formula:
+        return lambda arrays: rule(formula(arrays))
+
     for raw, made, rule in last_activations(rank):
-        yield Match((a,), (b,), lambda x, f=rule: f(way(x[0])), only, way, remark(raw, made))  # type: ignore[misc]
-        yield Match(
-            (a,), (b,), lambda x: way(x[0]), lambda x, f=rule: f(x[0]), way, remark(made, raw)
-        )  # type: ignore[misc]
+        yield Match((a,), (b,), then(arranged, rule), only, way, remark(raw, made))
+        yield Match((a,), (b,), arranged, then(only, rule), way, remark(made, raw))
 
 
 def pair_outputs(sweep: Lockstep, layouts: Layouts) -> list[tuple[str, str]]:
@@ -80,8 +95,9 @@ def pair_outputs(sweep: Lockstep, layouts: Layouts) -> list[tuple[str, str]]:
 
     gaps = {(a, b): gap((a, b)) for a in left[0] for b in left[1]}
     for a, b in sorted(gaps, key=gaps.__getitem__):
-        # Two of different shapes are different things, as long as something else is compared.
+        # Where a side has more, two of different shapes are different things.
         unrelated = gaps[a, b] == float("inf") and not (is_position(a) and is_position(b))
+        unrelated &= len(first.outputs) != len(second.outputs)
         if a in left[0] and b in left[1] and not (pairs and unrelated):
             pairs.append((a, b))
             left[0].remove(a)

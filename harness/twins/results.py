@@ -1,5 +1,6 @@
 """Decides a pass on its results alone: outputs, statistics, the loss, gradients and updates."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..judge.measure import Measure
-from ..recording.recording import Array, Operation, Value, Weight
+from ..recording.recording import Array, Operation, Recording, Value, Weight
 from .allowance import Formula, step_slack
 from .arrangements import likeliest
 from .lockstep import Fault, Lockstep, Match, Result
@@ -76,6 +77,25 @@ def judge_outputs(outcome: Outcome, rules: Rules) -> None:
     for names in pair_outputs(sweep, rules.layouts):
         titles = rules.titles if rules.has_losses else None
         outcome.outputs[names] = sweep.require(output_result(sweep, names, rules.layouts, titles))
+    if not outcome.faults:
+        judge_draws(outcome)
+
+
+def judge_draws(outcome: Outcome) -> None:
+    """A draw with no counterpart may have changed nothing this time, as a mask that keeps all."""
+    sweep, matches = outcome.sweep, outcome.outputs.values()
+    shared = {*sweep.draws.taken, *sweep.draws.taken.values()}
+    for side, replay in enumerate((sweep.first, sweep.second) if sweep.draws.keeps_guesses else ()):
+        ends = [(match.first, match.second)[side][0] for match in matches]
+        for draw in (
+            replay.recording.stretch(ends, lambda _: False) if replay.recording.draw_count else ()
+        ):
+            if draw.draws and draw not in shared:
+                problem = "no draw on the other side is laid out like it"
+                fault = Fault("forward", Measure(draw.name, math.inf, problem=problem), ends=(0, 0))
+                fault.stretches[side].append(draw)
+                sweep.faults.append(fault)
+                return
 
 
 def pair_up(
@@ -83,11 +103,14 @@ def pair_up(
 ) -> list[Pair]:
     """Pairs the weights that have a signal. One that is left over is a fault."""
     terms: list[list[Term]] = [[], []]
+    fixed: list[list[Term]] = [[], []]
     for side, replay in enumerate((sweep.first, sweep.second)):
         for weight in replay.recording.weights.values():
             if (found := signal(side, weight)) is not None and found.size:
                 terms[side].append(Term((weight,), replay[weight.before], found))
-    pairing = Pairing(terms[0], terms[1], sweep.precision)
+            elif stage == "backward" and replay[weight.before].ndim == 1:
+                fixed[side].append(Term((weight,), replay[weight.before], np.zeros(0)))
+    pairing = Pairing(terms, fixed, sweep.precision)
     for side, left in enumerate(pairing.left):
         for term in left:
             if term.signal.any() or sweep.second.recording.task.update:
@@ -106,7 +129,7 @@ def match_of(
     counts = np.cumsum([0, *(len(values(term)) for term in pair.first)])
 
     def expected(arrays: Sequence[Array]) -> Array:
-        parts = zip(counts[:-1], counts[1:], strict=True)
+        parts = itertools.pairwise(counts)
         return pair.arrange([formula(arrays[start:end]) for start, end in parts])
 
     first = [value for term in pair.first for value in values(term)]
@@ -120,9 +143,16 @@ def total(arrays: Sequence[Array]) -> Array:
 def judge_statistics(outcome: Outcome, rules: Rules) -> None:
     sweep = outcome.sweep
 
+    read = [
+        {*names, *(weight.name for weight in replay.recording.used_weights())}
+        for names, replay in zip(rules.statistics, (sweep.first, sweep.second), strict=True)
+    ]
+
     def change(side: int, weight: Weight) -> Array | None:
         replay = (sweep.first, sweep.second)[side]
-        if weight.after_forward is None or weight.name not in rules.statistics[side]:
+        if weight.after_forward is None or weight.name not in read[side]:
+            return None
+        if replay[weight.after_forward].shape != replay[weight.before].shape:
             return None
         moved = replay[weight.after_forward] - replay[weight.before]
         return moved if moved.any() else None
@@ -133,21 +163,26 @@ def judge_statistics(outcome: Outcome, rules: Rules) -> None:
         sweep.require(Result("statistics", f"new {pair.names[0][0]}", [match], pair.names))
 
 
+def trains(weight: Weight, recording: Recording) -> bool:
+    """One that the optimizer was not given is as good as frozen."""
+    is_stepped = weight.after_update is not None or not recording.task.update
+    return weight.gradient is not None and is_stepped
+
+
 def judge_gradients(outcome: Outcome, to_the_end: bool) -> None:
     sweep, first, second = outcome.sweep, outcome.sweep.first, outcome.sweep.second
 
     def gradient(side: int, weight: Weight) -> Array | None:
-        return None if weight.gradient is None else (first, second)[side][weight.gradient]
+        replay = (first, second)[side]
+        return replay[weight.gradient or 0] if trains(weight, replay.recording) else None
 
     for result in input_gradients(sweep):
         sweep.require(result)
     outcome.parameters = pair_up(sweep, "backward", gradient)
-    losses = first.recording.loss, second.recording.loss
-    may_penalize = second.recording.task.update and not plainly_equal(
-        first[losses[0]],
-        second[losses[1]],
-        sweep.precision,  # type: ignore[index]
-    )
+    may_penalize = False
+    if second.recording.task.update:
+        a, b = (replay[replay.recording.loss or 0] for replay in (first, second))
+        may_penalize = not plainly_equal(a, b, sweep.precision)
     for pair in reversed(outcome.parameters):
         match = match_of(pair, lambda term: [term.weights[0].gradient], total)
         matches = [match, penalized(match, pair, sweep)] if may_penalize else [match]
@@ -159,7 +194,8 @@ def judge_gradients(outcome: Outcome, to_the_end: bool) -> None:
             outcome.penalties[pair] = excess_penalty(*sweep.arrays(matches[0]), pair.second.value)
         expected = sweep.arrays(match)[0]
         for weight in pair.second.weights:  # so that the optimizers get the very same gradients
-            sweep.overwrite(weight.gradient, list(match.first), expected)  # type: ignore[arg-type]
+            if weight.gradient is not None:
+                sweep.overwrite(weight.gradient, list(match.first), expected)
 
 
 def excess_penalty(expected: Array, got: Array, weight: Array) -> float:
@@ -222,7 +258,10 @@ def judge_updates(outcome: Outcome) -> None:
     def step(arrays: Sequence[Array]) -> Array:
         return total([new - old for new, old in zip(arrays[::2], arrays[1::2], strict=True)])
 
+    has_faults = bool(outcome.faults)
     for pair in outcome.parameters:
+        if has_faults and any(t.weights[0].comes_as_rows for t in (*pair.first, pair.second)):
+            continue  # its optimizer could not be given the other side's gradient
         match = match_of(pair, ends, step)
         slack = step_slack(sweep.arrays(match)[1], sweep.second[match.second[0]], sweep.precision)
         sweep.require(Result("update", f"step of {pair.names[0][0]}", [match], pair.names, slack))
@@ -234,19 +273,3 @@ def start_of_update(weight: Weight) -> Value:
 
 def final(weight: Weight) -> Value:
     return start_of_update(weight) if weight.after_update is None else weight.after_update
-
-
-def next_weights(outcome: Outcome) -> tuple[dict[str, Array], dict[str, Array]]:
-    """What each side goes on from, if not from its own step. The second side takes the first
-    side's weights, and a weight with no counterpart is held still."""
-    first, second = outcome.sweep.first, outcome.sweep.second
-    weights: tuple[dict[str, Array], dict[str, Array]] = {}, {}
-    for fault in outcome.faults:
-        for own, replay, names in zip(weights, (first, second), fault.weights, strict=True):
-            if fault.is_unpaired:
-                own |= {name: replay[replay.recording.weights[name].before] for name in names}
-    for pair in (*outcome.statistics, *outcome.parameters):
-        sums = [total([first[final(w)] for w in term.weights]) for term in pair.first]
-        weight, *others = pair.second.weights
-        weights[1][weight.name] = total([pair.arrange(sums), *(-second[final(w)] for w in others)])
-    return weights

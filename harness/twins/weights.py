@@ -55,16 +55,19 @@ class Pair:
 
 
 class Pairing:
-    def __init__(self, first: list[Term], second: list[Term], precision: str) -> None:
+    def __init__(self, terms: list[list[Term]], fixed: list[list[Term]], precision: str) -> None:
+        """Each side's `fixed` weights have no signal, but may be part of a sum."""
         self.precision, self.pairs = precision, list[Pair]()
-        self.left = [list(first), list(second)]  # the terms with no pair
+        self.left = [list(side) for side in terms]  # the terms with no pair
         self.pair_whole(self.plays_the_same_part)
         if any(self.left) and self.join_sums():
+            self.pair_whole(self.plays_the_same_part)
+        if all(self.left) and self.join_fixed(fixed):
             self.pair_whole(self.plays_the_same_part)
         if all(self.left) and not self.pair_pieces(SAME_PART):
             self.pair_whole(lambda a, b, way: True)  # a faulty signal is for the caller to find
             self.pair_pieces(np.inf)
-        order = {weight: place for place, term in enumerate(second) for weight in term.weights}
+        order = {weight: place for place, term in enumerate(terms[1]) for weight in term.weights}
         self.pairs.sort(key=lambda pair: order[pair.second.weights[0]])
 
     def plays_the_same_part(self, a: Term, b: Term, way: Arrangement) -> bool:
@@ -117,6 +120,20 @@ class Pairing:
                 )
                 left.remove(term)
                 joined = True
+        return joined
+
+    def join_fixed(self, fixed: list[list[Term]]) -> bool:
+        """Joins a term with a frozen weight, where their sum is a term of the other side's."""
+        joined = False
+        for left, others, frozen in zip(self.left, self.left[::-1], fixed, strict=True):
+            for (place, term), other in itertools.product(enumerate(left), others):
+                for rest in frozen if self.has_same_signal(term, other) else ():
+                    fits = rest.value.shape == term.value.shape and rest.value.any()
+                    if fits and plainly_equal(term.value + rest.value, other.value, self.precision):
+                        left[place] = Term(
+                            term.weights + rest.weights, term.value + rest.value, term.signal
+                        )
+                        joined = True
         return joined
 
     def has_same_signal(self, a: Term, b: Term) -> bool:

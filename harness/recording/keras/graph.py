@@ -60,7 +60,10 @@ class Graph:
         """Functions refer to "node:output:index", and the graph itself to "node:index"."""
         if len(parts) < 2:
             return int(parts[0]) if parts else 0
-        outputs = self.graph.op_def_for_type(node.op).output_arg
+        if node.op in self.functions:
+            outputs = self.functions[node.op][0].signature.output_arg
+        else:
+            outputs = self.graph.op_def_for_type(node.op).output_arg
         before = [output.name for output in outputs].index(parts[0])
         counts = lengths(outputs, node)[:before]
         return sum(1 if count is None else count for count in counts) + int(parts[1])
@@ -77,6 +80,7 @@ class Interpreter:
         self.constants: set[Value] = set()  # whole numbers that no replay can change
         self.results: dict[str, list[Any]] = {}  # of the graph's own nodes
         self.literals: dict[int, Value] = {}
+        self.draws: dict[object, Value] = {}
         self.has_assigned = False
 
     def leaf(self, tensor: tf.Tensor, data: bool = False) -> Value:
@@ -179,6 +183,8 @@ class Interpreter:
             old, self.has_assigned = self.read(inputs[0]), True
             [inputs[0].value] = self.apply(kind, ASSIGNMENTS[kind], old, *inputs[1:])
             return []
+        if node.op in self.graph.functions:
+            return self.call_named(node.op, inputs)
         if kind in SILENT:
             return []
         if kind in ALIASES:
@@ -206,18 +212,22 @@ class Interpreter:
 
     def compute(self, node: Any, inputs: list[Value]) -> list[Value]:
         tensors = [self.tensors[value] for value in inputs]
-        if kind := DRAWS.get(node.op.removesuffix("V2")):
-            dtype = attribute(node.attr["dtype"])
-            value, numbers = self.recording.draw(kind, tuple(tensors[0].numpy()), dtype.name)
-            self.tensors[value] = tf.cast(numbers, dtype)
-            return [value]
+        is_seeded = node.op.startswith("StatelessRandom")
+        is_fixed = is_seeded and self.constants.issuperset(inputs)  # the same at every step
+        if (kind := DRAWS.get(node.op.removesuffix("V2"))) and not is_fixed:
+            key = (kind, *(t.numpy().tobytes() for t in tensors)) if is_seeded else object()
+            if key not in self.draws:  # equal seeds give equal numbers
+                dtype = attribute(node.attr["dtype"])
+                value, numbers = self.recording.draw(kind, tuple(tensors[0].numpy()), dtype.name)
+                self.draws[key], self.tensors[value] = value, tf.cast(numbers, dtype)
+            return [self.draws[key]]
         is_random = any(word in node.op for word in ("Random", "Multinomial", "TruncatedNormal"))
-        if is_random and not node.op.startswith("StatelessRandomGet"):
+        if is_random and not (is_fixed or node.op.startswith("StatelessRandomGet")):
             self.recording.refuse_draw(node.op)
         kernel = self.graph.kernel(node)
         results = kernel.run(tensors)
         whole = not any(tensor.dtype.is_floating for tensor in results)
-        if node.op in OF_SHAPES or (whole and self.constants.issuperset(inputs)):
+        if node.op in OF_SHAPES or is_fixed or (whole and self.constants.issuperset(inputs)):
             return [self.constant(tensor) for tensor in results]
         return self.add(node.op, kernel, inputs, results)
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,7 @@ class NodeKernel:
         plain = self.function(wide)
         ways = [plain]
         if self.node.op.startswith(("Conv", "Depthwise", "AvgPool", "MaxPool")):
-            ways.append(tf.function(plain, jit_compile=True, autograph=False))
+            ways.append(tf.function(partial(plain), jit_compile=True, autograph=False))
         if wide:
             ways = [self.in_own_dtype] if self.node.op == "Bitcast" else [*ways, self.in_own_dtype]
         errors = []

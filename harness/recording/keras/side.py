@@ -41,9 +41,11 @@ class KerasSide(Side):
         if isinstance(self.loss, list | tuple) and len(self.loss) == 1:
             [self.loss] = self.loss
         if isinstance(loss, type) or not (loss is None or callable(loss) or isinstance(loss, str)):
-            raise self.refusal(f"{loss!r} as a loss: pass an object such as MeanSquaredError()")
+            raise self.refusal(
+                f"{name_of(loss)} as a loss: pass an object such as MeanSquaredError()"
+            )
         if not (self.optimizer is None or isinstance(self.optimizer, keras.Optimizer)):
-            raise self.refusal(f"{optimizer!r} as the optimizer of a Keras model")
+            raise self.refusal(f"{name_of(optimizer)} as the optimizer of a Keras model")
         floats = (w.dtype for w in model.weights if "float" in w.dtype)
         self.dtype = next(floats, model.compute_dtype)
         gpus = (w.value.device for w in model.weights if "CPU" not in w.value.device)
@@ -55,7 +57,8 @@ class KerasSide(Side):
             self.loss_name = f"{self.loss_name} with {self.loss_extra}"
         if self.optimizer is not None:
             self.optimizer_name = name_of(self.optimizer)
-            if not isinstance(self.optimizer.learning_rate, keras.Variable):
+            rate = getattr(self.optimizer, "learning_rate", None)
+            if not isinstance(rate, keras.Variable):
                 self.schedule = "learning-rate schedule was followed for these steps only"
         self.paths = layer_paths(model)
         self.names = variable_names(self.paths)
@@ -96,7 +99,8 @@ class KerasSide(Side):
         return y.astype(self.dtype, order="C") if y.dtype.kind in "fb" else y.copy(order="C")
 
     def call(self, x: Any, training: bool | None) -> Any:
-        args, kwargs = (x,), {}
+        args: tuple[Any, ...] = (x,)
+        kwargs: dict[str, Any] = {}
         if not isinstance(self.model, keras.Sequential | keras.Function):
             args, kwargs = arguments_for(self.model.call, x)
         args = tuple(list(item) if isinstance(item, tuple) else item for item in args)

@@ -28,6 +28,7 @@ class TracedStep:
         self.loss_terms = 1
         self.seeds: dict[str, str] = {}  # the node of each upstream gradient, and its output
         self.gradients: dict[str, tf.Tensor] = {}  # by the weight's name
+        self.sliced: set[str] = set()  # the weights whose gradient comes as rows
         self.deltas: list[tuple[tf.Tensor, tf.Tensor]] = []  # tensors, and the gradient at each
         self.batch = side.typed(task.x), mapped(side.typed_target, task.y)
         arrays = flattened(self.batch)
@@ -43,6 +44,8 @@ class TracedStep:
 
     def trace(self, task: Task, x: Any, y: Any) -> None:
         side, model = self.side, self.side.model
+        self.calls.scopes.clear()  # a first trace that makes variables is followed by a second
+        self.deltas.clear()
         # `fit` says that it is training only to a model whose `call` asks.
         asks = "training" in inspect.signature(model.call).parameters
         with self.calls.watching():
@@ -69,6 +72,7 @@ class TracedStep:
         found = tf.gradients(list(ends.values()), sources, seeds, name="backward")
         pairs = [(g, w) for g, w in zip(found, trained, strict=False) if g is not None]
         with tf.name_scope("backward/"):
+            self.sliced = {side.names[id(w)] for g, w in pairs if isinstance(g, tf.IndexedSlices)}
             self.gradients = {side.names[id(w)]: tf.convert_to_tensor(g) for g, w in pairs}
             for tensor, gradient in zip(watched, found[len(trained) :], strict=True):
                 if gradient is not None:
@@ -147,7 +151,9 @@ class TracedStep:
     def run_stage(self, run: Interpreter, task: Task, value: Any) -> None:
         recording = run.recording
         for name in self.graph.nodes:
-            scope = name.partition("/")[0]
+            scope = name.replace("gradient_tape/", "").partition("/")[
+                0
+            ]  # as a user's own tape adds
             if (scope if scope in STAGES else "forward") != recording.stage:
                 continue
             if name in self.seeds and task.upstream:
@@ -170,6 +176,7 @@ class TracedStep:
         recording.real |= {v: to_array(run.tensors[v]) for v in recording.outputs.values()}
         for name, gradient in self.gradients.items():
             recording.weights[name].gradient = value(gradient)
+            recording.weights[name].comes_as_rows = name in self.sliced
             if not np.isfinite(run.tensors[value(gradient)]).all():
                 recording.not_finite.append(f"the gradient of {name}")
         for tensor, gradient in self.deltas:

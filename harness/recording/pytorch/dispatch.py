@@ -98,7 +98,7 @@ def written_arguments(operator: Any) -> frozenset[int | str]:
 
 class Dispatch(TorchDispatchMode):
     def __init__(self, recording: Recording, earlier: dict[Any, Storage]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.recording, self.earlier = recording, earlier  # as the step before left them
         self.storages: dict[Any, Storage] = {}
         self.paused = False  # while this class works with tensors itself

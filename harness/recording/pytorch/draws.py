@@ -35,6 +35,10 @@ def normal_(draw: Draw, x: Tensor, mean: float = 0.0, std: float = 1.0, **_: Any
     return x.copy_(draw("normal", x.shape, x.dtype) * std + mean)
 
 
+def exponential_(draw: Draw, x: Tensor, rate: float = 1.0, **_: Any) -> Tensor:
+    return x.copy_(-draw("uniform", x.shape, x.dtype).log() / rate)
+
+
 def normal(draw: Draw, mean: Any, std: Any = 1.0, size: Any = None, **options: Any) -> Tensor:
     tensors = [item for item in (mean, std) if isinstance(item, Tensor)]
     shape = size or torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
@@ -56,6 +60,7 @@ DRAWS: dict[str, Callable[..., Any]] = {
     "native_dropout": native_dropout,
     "uniform_": uniform_,
     "normal_": normal_,
+    "exponential_": exponential_,
     "normal": normal,
     "rand": new("uniform"),
     "randn": new("normal"),

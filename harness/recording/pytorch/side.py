@@ -28,9 +28,9 @@ class PyTorchSide(Side):
         if isinstance(model, torch.jit.ScriptModule):
             raise self.refusal("a TorchScript module: pass the module that it was made from")
         if isinstance(loss, type) or not (loss is None or callable(loss)):
-            raise self.refusal(f"{loss!r} as a loss: pass an object such as nn.MSELoss()")
+            raise self.refusal(f"{name_of(loss)} as a loss: pass an object such as nn.MSELoss()")
         if not (optimizer is None or isinstance(optimizer, optim.Optimizer)):
-            raise self.refusal(f"{optimizer!r} as the optimizer of a PyTorch model")
+            raise self.refusal(f"{name_of(optimizer)} as the optimizer of a PyTorch model")
         self.loss, self.optimizer = loss, optimizer
         own = self.tensors(with_others=False).values()
         if any(map(nn.parameter.is_lazy, own)):
@@ -51,9 +51,14 @@ class PyTorchSide(Side):
             self.schedule = "scheduler was not stepped, so its current rate was used"
 
     def tensors(self, with_others: bool = True) -> dict[str, Tensor]:
-        """The model's parameters and buffers, then any other parameter of the loss or optimizer."""
+        """The parameters and buffers, then any other tensors of the model, loss and optimizer."""
         named = dict([*self.model.named_parameters(), *self.model.named_buffers()])
-        others: list[tuple[str, Tensor]] = []
+        others: list[tuple[str, Tensor]] = [
+            (f"{path}.{name}".lstrip("."), held)
+            for path, module in (self.model.named_modules() if with_others else ())
+            for name, held in vars(module).items()
+            if isinstance(held, Tensor)
+        ]
         if with_others and isinstance(self.loss, nn.Module):
             others += self.loss.named_parameters("loss")
         if with_others:
@@ -103,8 +108,11 @@ class PyTorchSide(Side):
         recording, goes_on = Recording(task), task.update and task.step != 1
         dispatch = Dispatch(recording, self.storages if goes_on else {})
         with self.borrower.borrowed(resume=goes_on), torch.set_grad_enabled(task.differentiates):
-            if not (task.training and self.model.training):  # else keep what is in eval()
+            resting = [m for m in self.model.modules() if self.model.training and not m.training]
+            if not goes_on:
                 self.model.train(task.training)
+            for module in resting:  # what the user has put in eval() stays so
+                module.training = False
             for name, tensor in self.tensors().items():
                 if tensor.is_floating_point() and tensor.layout == torch.strided:
                     trains = isinstance(tensor, nn.Parameter) and tensor.requires_grad
@@ -140,8 +148,9 @@ class PyTorchSide(Side):
             else:
                 recording.other_outputs.append(path or name_of(thing))
         tensors = self.tensors()
+        tensors = self.tensors()  # a new tensor may have taken an old one's name
         for name, weight in recording.weights.items():
-            if (value := dispatch.value(tensors[name])) != weight.before:
+            if name in tensors and (value := dispatch.value(tensors[name])) != weight.before:
                 weight.after_forward = value
         recording.stage = "loss"
         recording.place = Place(Call(f"the loss ({self.loss_name})"))

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn, optim
+from torch.autograd import grad_mode
 from torch.optim.lr_scheduler import LRScheduler
 
 from .hooks import hooks_of, within_reach
@@ -74,7 +75,7 @@ class Borrower:
         ours = self.ours if resume and self.ours else State(self.owners).on_cpu_copies()
         # A copy counts its changes together with the original, and a backward pass that the user
         # has pending would take those for changes to what it has saved.
-        with torch.autograd._unsafe_preserve_version_counter(tuple(theirs.tensors)):
+        with grad_mode._unsafe_preserve_version_counter(tuple(theirs.tensors)):
             try:
                 ours.restore(gradients=False)
                 for owner in self.owners:
