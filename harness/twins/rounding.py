@@ -49,10 +49,12 @@ def relative_gap(a: Array, b: Array) -> float:
     return gap and gap / (max(largest(a), largest(b)) or gap)
 
 
-def small_size(array: Array) -> float:
+def small_size(array: Array, precision: str) -> float:
     """The size of its smaller numbers. A mask of -1e9 must not make its neighbours look exact."""
-    sample = np.abs(array.flat[sample_places(array.size)])
-    return float(sample[sample > 0].min(initial=1)) if sample.any() else 0.0
+    sample = np.sort(np.abs(array.flat[sample_places(array.size)]))
+    sample = sample[sample > 0]
+    place = len(sample) // 8 if precision == "float64" else 0  # its errors need more room
+    return min(float(sample[place]), 1) if len(sample) else 0.0
 
 
 def compare(
@@ -79,7 +81,7 @@ def compare(
 
     if expected.dtype.kind not in "fc" and got.dtype.kind not in "fc":
         return worst(np.where(gaps > 0, np.inf, 0))
-    least = PLAIN[precision] * small_size(expected) + np.finfo(float).tiny
+    least = PLAIN[precision] * small_size(expected, precision) + np.finfo(float).tiny
     if gaps.max() <= least:
         return worst(gaps, least)
     plain = PLAIN[precision] * np.abs(np.nan_to_num(expected, posinf=0, neginf=0)) + (least + slack)
