@@ -70,6 +70,7 @@ class Lesson:
             for r in ("weight", "bias")
             if (h := c.weights.get(r))
         }
+        self.roles = {h.name: role for call in recording.calls for role, h in call.weights.items()}
         trained = {name: w for name, w in recording.weights.items() if w.gradient is not None}
         self.held = {name: held for name, held in known.items() if name in trained}
         for name in trained.keys() - known:
@@ -162,7 +163,7 @@ class Lesson:
         return allowances
 
     def measure(self, name: str, expected: Array, got: Array) -> Measure:
-        quantity = "loss" if name == LOSS else f"gradient of {name}"
+        quantity = "loss" if name == LOSS else f"{self.roles.get(name, name)} gradient"
         if got.shape != expected.shape:
             return Measure(
                 quantity, math.inf, problem=f"its shape is {got.shape}, not {expected.shape}"

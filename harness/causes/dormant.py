@@ -6,12 +6,14 @@ from typing import Any
 from ..names import both
 from ..pieces import Spec
 from ..siblings import reference as ref
+from ..twins.replay import Replay
 from .context import Context
 from .findings import Findings
 
 # Settings whose difference may stay hidden on some data, and never has an equivalent elsewhere.
 TELLING = ["layer", "slope", "alpha", "eps", "delta", "label_smoothing", "momentum", "beta1"]
 TELLING += ["beta2", "rho", "amsgrad", "clip", "clip_limit", "decay in all"]
+CAPS = ("hardtanh", "clamp", "clamp_max", "clamp_min", "minimum", "Minimum", "Maximum")
 
 
 def note_dormant(findings: Findings, where: str, first: Spec, second: Spec) -> None:
@@ -45,3 +47,28 @@ def note_dormant_layers(context: Context) -> None:
     if first.loss_spec and second.loss_spec and first.loss_spec["kind"] == second.loss_spec["kind"]:
         where = f"the loss ({both(side.loss_name for side in context.findings.sides)})"
         note_dormant(context.findings, where, first.loss_spec, second.loss_spec)
+
+
+def note_dormant_caps(context: Context) -> None:
+    """Of the limits that one side holds its numbers to, and the other does not."""
+    if context.outcome.faults:
+        return
+    caps = [caps_in(replay) for replay in context.replays]
+    for own, other, title in zip(caps, caps[::-1], context.titles, strict=True):
+        for limit in own.keys() - other.keys() - {6.0}:  # ReLU6 is noted as a kind of layer
+            contrast = f"only {title} holds its numbers to {limit:g}"
+            context.findings.dormant.setdefault(contrast, {})[own[limit]] = None
+
+
+def caps_in(replay: Replay) -> dict[float, str]:
+    recording, caps = replay.recording, {}
+    for operation in recording.operations:
+        if operation.stage == "forward" and operation.name.rstrip("_") in CAPS:
+            limits = [replay[v] for v in operation.inputs if v not in recording.data]
+            limits = [
+                float(f"{x.flat[0]:.6g}") for x in limits if x.size == 1 and x.dtype.kind == "f"
+            ]
+            caps |= dict.fromkeys(
+                (x for x in limits if 1 <= abs(x) < 1e8), operation.place.call.name
+            )
+    return caps

@@ -1,7 +1,7 @@
 """Takes both sides through inference and the training steps, and collects what each pass finds."""
 
 from ..causes.context import Context
-from ..causes.dormant import note_dormant_layers
+from ..causes.dormant import note_dormant_caps, note_dormant_layers
 from ..causes.explain import explain_pass
 from ..causes.findings import Where
 from ..causes.optimizers import Updates
@@ -64,7 +64,9 @@ class Passes:
         steps, outcome = self.runner.steps if self.runner.updates else 1, None
         for step in range(1, steps + 1):
             recordings = self.record(inference, step)
-            given = carried_over(outcome, recordings) if outcome else [{}, {}]
+            given: list[dict[Value, Array]] = [{}, {}]
+            if outcome:
+                given = carried_over(outcome, recordings)
             outcome = None  # its memory is needed
             outcome = self.one_pass(inference, recordings, given)
             if outcome.ended_early:
@@ -120,6 +122,7 @@ class Passes:
                 )
         if context.step in (None, 1):
             note_dormant_layers(context)
+            note_dormant_caps(context)
         for remark in sweep.remarks if sweep.first.recording.loss is not None else ():
             self.findings.note(remark)
         for title, replay in zip(context.titles, context.replays, strict=True):

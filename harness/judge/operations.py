@@ -181,9 +181,7 @@ class Scoring(Operation):
         return [self.output, np.asarray(getattr(self.penalty, "value", 0))]
 
     def recompute(self, piece: ref.Loss) -> Results:
-        return self.scored(piece, self.exact(self.output), self.target)
-
-    def scored(self, piece: ref.Loss, y: Any, target: ref.Array) -> Results:
+        y, target = self.exact(self.output), self.target
         t = self.exact(target)
         if isinstance(piece, ref.CrossEntropy) and t.ndim < y.ndim:
             t = self.exact(target[..., None] == np.arange(y.shape[-1]))
@@ -203,10 +201,6 @@ class Update(Operation):
     place: int  # of this one
     slots: Mapping[str, ref.Array]
     t: int
-    penalized: bool = False  # whether the other parameters' gradients hold their penalty already
-
-    def start(self, piece: Any, w: Any, rows: slice) -> Results:
-        return piece.start(w) | {name: self.exact(slot[rows]) for name, slot in self.slots.items()}
 
     def inputs(self) -> Sequence[ref.Array]:
         gradients = self.gradients if self.piece.clip == "global_norm" else []
@@ -219,10 +213,9 @@ class Update(Operation):
         places = [self.place, *(place for place in everyone if place != self.place)]
         weights = [self.exact(self.weights[place][rows]) for place in places]
         gradients = [self.exact(self.gradients[place][rows]) for place in places]
-        own = 1 if self.penalized else len(places)
-        gradients[:own] = map(optimizer.penalized, weights, gradients[:own])
+        gradients = list(map(optimizer.penalized, weights, gradients))
         w, g = weights[0], optimizer.clipped(gradients)[0]
-        state = self.start(optimizer, w, rows)
+        state = optimizer.start(w) | {name: self.exact(s[rows]) for name, s in self.slots.items()}
         optimizer.step(w, g, state, self.t)
         return {"new value": w} | {f"optimizer's {name}": slot for name, slot in state.items()}
 
