@@ -67,3 +67,11 @@ def abridged(names: Sequence[str], most: int = 4) -> str:
     if len(names) <= most:
         return listed(names)
     return listed([*names[: most - 1], f"{len(names) - most + 1} more"])
+
+
+def calls_text(names: Iterable[str]) -> str:
+    """Several calls as one place. "mul after fc" and "erf after fc" are "mul and erf after fc"."""
+    parts = [name.partition(" after ") for name in dict.fromkeys(names)]
+    if len({rest for _, _, rest in parts}) == 1:
+        return abridged([start for start, _, _ in parts]) + "".join(parts[0][1:])
+    return abridged(["".join(each) for each in parts], 3)

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 import torch
-from graphs import pick
+from graph_blocks import pick
 
 from gradparity import check
 

@@ -2,17 +2,8 @@
 
 import numpy as np
 import torch
-from graphs import (
-    Block,
-    Graph,
-    KerasGraph,
-    TorchGraph,
-    batch_norm,
-    built,
-    conv,
-    linear,
-    recurrent_weights,
-)
+from graph_blocks import Block, batch_norm, built, conv, linear, recurrent_weights
+from graphs import Graph, KerasGraph, TorchGraph
 from keras import layers as L
 from torch import nn
 from torch.nn import functional as F

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
-from graphs import array, built, conv, linear, recurrent_weights
+from graph_blocks import array, built, conv, linear, recurrent_weights
 from keras import layers as L
 from pairs import Apply, data
 from small_models import IMAGE, LABELS, ROWS, TARGET, relayered, sequential
@@ -224,6 +224,7 @@ def test_one_cause_in_many_places_is_one_finding():
     report = check(*residual_stack(10), IMAGE)
     assert codes(report) == ["batch-norm-epsilon", "batch-norm-momentum", "running-variance"]
     assert [len(finding.places) for finding in report.findings] == [10] * 3
+    assert report.findings[2].quantity == "new 0.norm.running_var"
     assert report.findings[0].places[3].startswith("3.norm (BatchNorm2d) / ")
     assert all("UnbiasedBatchNorm(momentum=0.9, epsilon=1e-05)" in f.fix for f in report.findings)
     assert sum(len(str(finding).splitlines()) for finding in report.findings) < 60
@@ -245,13 +246,15 @@ class KerasFormula(L.Layer):
 
 
 def test_an_unknown_cause_shows_both_stretches_and_their_lines():
-    [finding] = check(TorchFormula(), chain((4,), KerasFormula(tf.tanh, 2.5)), ROWS).findings
+    report = check(TorchFormula(), chain((4,), KerasFormula(tf.tanh, 2.5)), ROWS)
+    [finding] = report.findings
     assert finding.code == "unknown" and "mine (KerasFormula)" in finding.where
     lines = TorchFormula.forward.__code__.co_firstlineno, KerasFormula.call.__code__.co_firstlineno
     assert list(finding.sources.values()) == [f"{__file__}:{line + 1}" for line in lines]
     assert "erf" in finding.operations["PyTorch"] and "Tanh" in finding.operations["Keras"]
     assert "Only PyTorch has the constant 1.5. Only Keras has the constant 2.5" in finding.cause
-    assert "erf" in str(finding)
+    assert finding.where.startswith("mul, erf and abs after the input / ")
+    assert "erf" in str(finding) and "Tanh → Abs" in report._repr_html_()
 
 
 def test_a_constant_that_differs_is_named():

@@ -14,12 +14,14 @@ from running import as_json, command, compared, program
 from gradparity import reference as ref
 from gradparity.cases.read import parse_case
 from gradparity.cases.write import case_text
+from gradparity.errors import TooWide
 from gradparity.judge.slips import is_square
 from gradparity.names import PORTS
 from gradparity.pieces import KINDS, choices
 from gradparity.run.plan import Plan
 from gradparity.run.play import play
 from gradparity.siblings import load_port
+from gradparity.sweep import sweep
 from gradparity.sweep.draw import draw_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using a softmax over axis")  # on purpose
@@ -172,3 +174,19 @@ def test_a_failure_never_overwrites_another_file(failure, tmp_path):
     (mine := tmp_path / "sweep-3.toml").write_text("# mine")
     assert failure()["file"] == failure()["file"] == "sweep-3-2.toml"
     assert mine.read_text() == "# mine"
+
+
+def test_a_case_that_could_not_be_judged_is_left_out_of_the_verdict(monkeypatch):
+    compare = sweep.compare
+
+    def blind_to_the_second(case, *rest):
+        if case.seed == 1:
+            raise TooWide("seed 1: could not judge the output")
+        return compare(case, *rest)
+
+    monkeypatch.setattr(sweep, "compare", blind_to_the_second)
+    report = sweep.run_sweep(range(2), "float32", ["torch"], "gradparity").as_report("")
+    assert report.notes == ["No verdict on seed 1: could not judge the output."]
+    assert "on the 1 of 2 random networks that could be judged" in report.verdict
+    with pytest.raises(TooWide):
+        sweep.run_sweep(range(1, 2), "float32", ["torch"], "gradparity")

@@ -112,3 +112,9 @@ class Context:
                 if held.name == weight and (segment := self.segment(side, call.y)):
                     return segment, role
         return None
+
+    def holders(self, side: int, weight: str) -> tuple[tuple[Segment, Segment], str] | None:
+        """The same, with the other side's layer of that kind in the same place."""
+        held = self.holder(side, weight)
+        pair = self.pair_at(side, held[0]) if held else None
+        return (pair, held[1]) if held and pair and pair[0].kind == pair[1].kind else None

@@ -61,14 +61,11 @@ def note_dormant_caps(context: Context) -> None:
 
 
 def caps_in(replay: Replay) -> dict[float, str]:
-    recording, caps = replay.recording, {}
+    recording, caps = replay.recording, dict[float, str]()
     for operation in recording.operations:
-        if operation.stage == "forward" and operation.name.rstrip("_") in CAPS:
-            limits = [replay[v] for v in operation.inputs if v not in recording.data]
-            limits = [
-                float(f"{x.flat[0]:.6g}") for x in limits if x.size == 1 and x.dtype.kind == "f"
-            ]
-            caps |= dict.fromkeys(
-                (x for x in limits if 1 <= abs(x) < 1e8), operation.place.call.name
-            )
+        if operation.stage != "forward" or operation.name.rstrip("_") not in CAPS:
+            continue
+        for value in set(operation.inputs) - recording.data:
+            if recording.size(value) == 1 and 1 <= abs(limit := replay[value].item()) < 1e8:
+                caps[float(f"{limit:.6g}")] = operation.place.call.name
     return caps

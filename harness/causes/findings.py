@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..judge.findings import Cause, Finding
 from ..judge.measure import Measure
-from ..names import abridged, both
+from ..names import abridged, both, calls_text
 from ..recording.recording import Operation
 from ..recording.side import Side
 from ..siblings import reference as ref
@@ -36,7 +36,7 @@ class Where(NamedTuple):
         names, sources = [], []
         for stretch in stretches:
             working = [operation for operation in stretch if not operation.moves] or stretch
-            names.append(abridged(list(dict.fromkeys(op.place.call.name for op in working)), 3))
+            names.append(calls_text(op.place.call.name for op in working))
             sources.append(next((op.place.source for op in working if op.place.source), ""))
         return cls((names[0], names[1]), (sources[0], sources[1]), position)
 

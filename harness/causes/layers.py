@@ -46,7 +46,7 @@ def compare_layers(context: Context, fault: Fault, pair: Two) -> bool:
     sizes = [[segment.array(role).size for role in sorted(segment.weights)] for segment in pair]
     if sizes[0] != sizes[1] and misarranged(context, fault, pair):
         return True
-    in_weights = fault.stage == "forward" and differs_in_weights(context, fault, pair)
+    in_weights = fault.stage == "forward" and differs_in_weights(context, pair)
     in_options = differs_in_options(context, fault, pair, (readings[0], readings[1]))
     return in_weights or in_options or misarranged(context, fault, pair)
 
@@ -126,7 +126,14 @@ def differs_in_options(
 
     def matters(side: int, changes: Spec) -> bool:
         other = pair[side].predicted(readings[side].having(changes).acting, fault.stage)
-        arrays = zip(own(side), other or (), strict=False)
+        arrays = list(zip(own(side), other or (), strict=False))
+        if fault.stage == "statistics":  # only the one that is at fault
+            held = (pair[side].weights[role].name for role in readings[side].piece.statistics)
+            arrays = [
+                each
+                for each, name in zip(arrays, held, strict=False)
+                if name in fault.weights[side]
+            ]
         return other is None or not all(plainly_equal(*each, context.precision) for each in arrays)
 
     found = differences([(a, b), (b, a)], matters)

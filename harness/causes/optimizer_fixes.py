@@ -1,12 +1,16 @@
 """Writes the line of code that gives a side's parameters the wanted optimizer settings."""
 
+from functools import cache
+
 from ..judge.diagnosis import narrowed
 from ..names import listed
 from ..pieces import changed, options
 from ..recording.side import Side
 from ..siblings import reference as ref
 from ..spelling import Code, code_for
-from .findings import WIDEN, attribute_path, layer_path
+from .findings import WIDEN, Findings, attribute_path, layer_path
+from .readings import leaky_side
+from .steps import Two, comparable
 
 Wanted = dict[str, ref.Optimizer]  # by the parameter's name
 PER_GROUP = ("lr", "weight_decay")  # what PyTorch's parameter groups are written with
@@ -79,3 +83,54 @@ def penalty_fix(side: Side, other: ref.Optimizer, names: list[str]) -> str:
         else f"keras.regularizers.L2({l2!r})"
     )
     return f"{text if l2 else None}  # as the regularizer of {listed(names)}"
+
+
+def new_optimizer(
+    findings: Findings, everyone: list[Two], mending: dict[str, Two], step: int
+) -> tuple[str, int]:
+    """The fix that makes these options alike for every parameter, and the side that it is for."""
+    names, shown = list(mending), next(iter(mending.values()))
+
+    def wanted(two: Two, side: int) -> ref.Optimizer:
+        own, other = two[side].reading, two[1 - side].reading
+        theirs = comparable(two)[1 - side]
+        taken = {name: theirs[name] for name in names}
+        taken["lr"] = taken.get("lr", two[side].rates)[step - 1]
+        if "l2" not in names and own.piece.l2 != other.piece.l2:
+            taken.pop("weight_decay", None)  # the penalty stands in for it here
+        piece = own.having(taken).piece
+        if "weight_decay" in taken and not own.piece.weight_decay:
+            piece = changed(piece, decay=other.piece.decay)
+        if "l2" in names and piece.l2 and not piece.weight_decay:
+            piece = changed(piece, weight_decay=2 * piece.l2, decay="coupled")
+        return piece
+
+    @cache
+    def mended(side: int) -> Code | None:
+        each = {two[side].name: wanted(two, side) for two in everyone}
+        return spelled_for_each(findings.sides[side], each)
+
+    side = leaky_side(
+        [
+            h.reading.having({"lr": s["lr"][0]})
+            for h, s in zip(shown, comparable(shown), strict=True)
+        ],
+        names,
+    )
+    if side is None and mended(1) and mended(0):
+        side, _ = findings.easier(mended)  # type: ignore[arg-type]
+    elif side is None:
+        side = 0 if mended(0) and findings.sides[0].framework != "reference" else 1
+    if code := mended(side):
+        fix = code.text
+    else:
+        piece = wanted(shown, side)
+        alike = (two for two in everyone if options(wanted(two, side)) == options(piece))
+        weights = listed([two[side].name for two in alike])
+        fix = f"{spelled(findings.sides[side], piece).text}  # for {weights}"
+    moving = [len(set(history.rates)) > 1 for history in shown]
+    if "lr" in names and any(moving):
+        fix += f"  # with a schedule that gives this rate at step {step}"
+    elif moving[side]:
+        fix += "  # with your schedule in place of this step's rate"
+    return fix, side

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 
@@ -10,23 +9,19 @@ from ..judge.diagnosis import simplest
 from ..judge.findings import UNKNOWN, Cause
 from ..judge.measure import Measure
 from ..names import abridged, both, listed
-from ..pieces import Spec, changed, options
+from ..pieces import Spec
 from ..siblings import reference as ref
-from ..spelling import Code
 from ..twins.pool import norm
 from ..twins.results import Outcome
 from ..twins.rounding import relative_gap
 from ..twins.weights import Pair, Term
 from .dormant import note_dormant
 from .findings import Findings, Where, attribute_path
-from .optimizer_fixes import penalty_fix, spelled, spelled_for_each
-from .readings import cause_of, differences, leaky_side
-from .steps import History, read_histories
+from .optimizer_fixes import new_optimizer, penalty_fix, spelled
+from .readings import cause_of, differences
+from .steps import NEEDS, History, Two, comparable, read_histories
 
-Two = tuple[History, History]  # one parameter on both sides
 L2_NOTE = "A penalty of l2 * sum(w^2) does what a coupled weight_decay of 2 * l2 does."
-# Options that mean nothing while another is off.
-NEEDS = {"decay": "weight_decay", "lr_position": "momentum", "nesterov": "momentum"}
 AFRESH = {
     "torch": "optimizer.state.clear()",
     "tensorflow": "optimizer = type(optimizer).from_config(optimizer.get_config())",
@@ -245,67 +240,5 @@ def stepped_count(term: Term) -> int:
     return sum(weight.after_update is not None for weight in term.weights)
 
 
-def comparable(two: Two) -> tuple[Spec, Spec]:
-    """Both sides' settings, made equal wherever a difference cannot matter."""
-    a, b = (history.reading.settings() | {"lr": history.rates} for history in two)
-    for each, history in zip((a, b), two, strict=True):
-        each["lr"] = (history.learned or {}).get("lr", history.rates)
-    for name, needed in NEEDS.items():
-        if name in a and not (a[needed] and b[needed]):
-            a[name] = b[name] = a[name] if a[needed] else b[name]
-    return a, b
-
-
 def contrast(two: Two, names: tuple[str, ...]) -> list[object]:
     return [settings[name] for settings in comparable(two) for name in names]
-
-
-def new_optimizer(
-    findings: Findings, everyone: list[Two], mending: dict[str, Two], step: int
-) -> tuple[str, int]:
-    """The fix that makes these options alike for every parameter, and the side that it is for."""
-    names, shown = list(mending), next(iter(mending.values()))
-
-    def wanted(two: Two, side: int) -> ref.Optimizer:
-        own, other = two[side].reading, two[1 - side].reading
-        theirs = comparable(two)[1 - side]
-        taken = {name: theirs[name] for name in names}
-        taken["lr"] = taken.get("lr", two[side].rates)[step - 1]
-        if "l2" not in names and own.piece.l2 != other.piece.l2:
-            taken.pop("weight_decay", None)  # the penalty stands in for it here
-        piece = own.having(taken).piece
-        if "weight_decay" in taken and not own.piece.weight_decay:
-            piece = changed(piece, decay=other.piece.decay)
-        if "l2" in names and piece.l2 and not piece.weight_decay:
-            piece = changed(piece, weight_decay=2 * piece.l2, decay="coupled")
-        return piece
-
-    @cache
-    def mended(side: int) -> Code | None:
-        each = {two[side].name: wanted(two, side) for two in everyone}
-        return spelled_for_each(findings.sides[side], each)
-
-    side = leaky_side(
-        [
-            h.reading.having({"lr": s["lr"][0]})
-            for h, s in zip(shown, comparable(shown), strict=True)
-        ],
-        names,
-    )
-    if side is None and mended(1) and mended(0):
-        side, _ = findings.easier(mended)  # type: ignore[arg-type]
-    elif side is None:
-        side = 0 if mended(0) and findings.sides[0].framework != "reference" else 1
-    if code := mended(side):
-        fix = code.text
-    else:
-        piece = wanted(shown, side)
-        alike = (two for two in everyone if options(wanted(two, side)) == options(piece))
-        weights = listed([two[side].name for two in alike])
-        fix = f"{spelled(findings.sides[side], piece).text}  # for {weights}"
-    moving = [len(set(history.rates)) > 1 for history in shown]
-    if "lr" in names and any(moving):
-        fix += f"  # with a schedule that gives this rate at step {step}"
-    elif moving[side]:
-        fix += "  # with your schedule in place of this step's rate"
-    return fix, side

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..names import abridged
+from ..names import calls_text
 from ..pieces import changed, from_spec
 from ..recording.recording import Array, Call, Held, Operation, Spec, Value
 from ..siblings import reference as ref
@@ -209,7 +209,7 @@ def unnamed(replay: Replay, end: Value, stops: Callable[[Value], bool]) -> Segme
         waiting = (waiting - set(maker.outputs)) | (set(maker.inputs) & replay.from_inputs)
         names.insert(0, maker.place.call.name)
     start = waiting.pop() if len(waiting) == 1 else None
-    segment = Segment(replay, start, end, abridged(list(dict.fromkeys(names)), 3))
+    segment = Segment(replay, start, end, calls_text(names))
     if start is not None and recording.is_float(start) and recording.is_float(end):
         is_plain = not any(operation.draws for operation in segment.operations)
         if is_plain and not recording.used_weights(segment.operations):

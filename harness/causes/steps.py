@@ -19,6 +19,8 @@ from ..twins.rounding import PLAIN, largest
 from .readings import Reading, alternatives
 
 MOST_KEPT = 1024  # numbers of each parameter. An optimizer treats them all alike
+# Options that mean nothing while another is off.
+NEEDS = {"decay": "weight_decay", "lr_position": "momentum", "nesterov": "momentum"}
 
 
 def kept(array: Array) -> Array:
@@ -125,6 +127,20 @@ class History:
             if not (gaps[t] <= allowed).all():
                 return t + 1
         return None
+
+
+Two = tuple[History, History]  # one parameter on both sides
+
+
+def comparable(two: Two) -> tuple[Spec, Spec]:
+    """Both sides' settings, made equal wherever a difference cannot matter."""
+    a, b = (history.reading.settings() | {"lr": history.rates} for history in two)
+    for each, history in zip((a, b), two, strict=True):
+        each["lr"] = (history.learned or {}).get("lr", history.rates)
+    for name, needed in NEEDS.items():
+        if name in a and not (a[needed] and b[needed]):
+            a[name] = b[name] = a[name] if a[needed] else b[name]
+    return a, b
 
 
 def read_histories(histories: list[History]) -> None:

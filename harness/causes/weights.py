@@ -40,7 +40,7 @@ def not_copied(code: str = "weights-not-copied") -> Cause:
     return Cause(code, f"the {UNCOPIED[code]} differ from the start, {why}", COPY)
 
 
-def differs_in_weights(context: Context, fault: Fault, pair: Two) -> bool:
+def differs_in_weights(context: Context, pair: Two) -> bool:
     (a, b), where = pair, context.where(pair)
     if differs_in_size(context, pair):
         return True
@@ -49,7 +49,7 @@ def differs_in_weights(context: Context, fault: Fault, pair: Two) -> bool:
         if role not in a.weights or role not in b.weights:
             side = int(role in b.weights)
             if (pair[side].array(role) != IDLE.get(role)).any():
-                found = on_one_side(context, fault, pair, side, role)
+                found = on_one_side(context, pair, side, role)
             continue
         ours, theirs = a.array(role), b.array(role)
         wanted = carried(pair, role)
@@ -168,7 +168,7 @@ def mix_ups(
         yield "flatten-order", "the weights are there, but for the inputs in another order"
 
 
-def on_one_side(context: Context, fault: Fault, pair: Two, side: int, role: str) -> bool:
+def on_one_side(context: Context, pair: Two, side: int, role: str) -> bool:
     assert pair[1].layer
     what = "scale" if role == "weight" else role
     layer = changed(pair[1].layer, **{role: None if side else pair[0].array(role)})
@@ -185,10 +185,9 @@ def does_not_train(context: Context, fault: Fault) -> bool:
     side = int(bool(fault.weights[1]))
     own, other = context.replays[side], context.replays[1 - side]
     weight = own.recording.weights[fault.weights[side][0]]
-    held = context.holder(side, weight.name)
-    pair = context.pair_at(side, held[0]) if held else None
-    if held and pair and pair[0].kind == pair[1].kind:
-        name = pair[1 - side].weights.get(held[1])
+    if holders := context.holders(side, weight.name):
+        pair, role = holders
+        name = pair[1 - side].weights.get(role)
         candidates, where = (
             [other.recording.weights[name.name]] if name else [],
             context.where(pair),
@@ -253,13 +252,12 @@ def explain_unpaired(context: Context, fault: Fault, rivals: list[Fault]) -> Non
     side = int(bool(fault.weights[1]))
     own, other = context.replays[side], context.replays[1 - side]
     weight = own.recording.weights[fault.weights[side][0]]
-    held = context.holder(side, weight.name)
-    pair = context.pair_at(side, held[0]) if held else None
-    if held and pair and pair[0].kind == pair[1].kind:
-        if held[1] not in pair[1 - side].weights:
-            on_one_side(context, fault, pair, side, held[1])
+    if holders := context.holders(side, weight.name):
+        pair, role = holders
+        if role not in pair[1 - side].weights:
+            on_one_side(context, pair, side, role)
             return
-        if differs_in_weights(context, fault, pair):
+        if differs_in_weights(context, pair):
             return
     size, where = own[weight.before].size, where_used(context, side, weight)
     alike = [other.recording.weights[rival.weights[1 - side][0]] for rival in rivals]

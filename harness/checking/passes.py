@@ -28,6 +28,15 @@ MISPLACED = Cause(
 )
 
 
+def explain(context: Context) -> None:
+    """The reference can fail on a layer that only looks like one of its own. The faults stand."""
+    try:
+        explain_pass(context)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        for fault in context.outcome.faults[:1]:
+            context.add(fault.stage, place_of(context, fault), UNKNOWN, fault.worst)
+
+
 class Passes:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.findings = runner, runner.findings
@@ -50,7 +59,7 @@ class Passes:
         except Halt as halt:
             findings.undecided = findings.undecided or str(halt)
         if inferred:  # last, so that a fault which training shows too is reported with that
-            explain_pass(Context(findings, inferred))
+            explain(Context(findings, inferred))
         self.optimizers.explain()
         if self.first_fault and not (findings.entries or findings.undecided):
             where, fault, step = self.first_fault  # no explanation can make a fault go away
@@ -103,7 +112,7 @@ class Passes:
         context = Context(self.findings, outcome)
         if (count := sum(fault.stage != "update" for fault in outcome.faults)) > self.most_faults:
             self.most_faults = count  # as many as before are those of the step before
-            explain_pass(context)
+            explain(context)
         self.count(context)
         if runner.updates and not outcome.ended_early:
             self.optimizers.follow(outcome)
