@@ -26,6 +26,11 @@ def test_a_healthy_graph_agrees(seed, dtype):
     assert report.agrees, report
 
 
+def test_momentum_on_a_gradient_that_is_only_noise():
+    """A key's bias in attention, fused with the others on one side."""
+    assert checked(random_graph(1_000_211), 1).agrees
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("seed", range(12, 20))
 def test_a_small_error_is_one_finding_at_its_place(seed, dtype):

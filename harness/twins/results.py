@@ -17,6 +17,7 @@ from .replay import Replay
 from .rounding import largest, plainly_equal, relative_gap
 from .weights import Pair, Pairing, Term
 
+NOISE = 1e-13  # of the largest step of any weight
 PENALTY = "A loss that has an L2 penalty is shown with it, and one with weight decay without."
 
 
@@ -258,12 +259,17 @@ def judge_updates(outcome: Outcome) -> None:
     def step(arrays: Sequence[Array]) -> Array:
         return total([new - old for new, old in zip(arrays[::2], arrays[1::2], strict=True)])
 
-    has_faults = bool(outcome.faults)
-    for pair in outcome.parameters:
-        if has_faults and any(t.weights[0].comes_as_rows for t in (*pair.first, pair.second)):
-            continue  # its optimizer could not be given the other side's gradient
-        match = match_of(pair, ends, step)
-        slack = step_slack(sweep.arrays(match)[1], sweep.second[match.second[0]], sweep.precision)
+    pairs = outcome.parameters
+    if outcome.faults:  # an optimizer that gets rows could not be given the other side's gradient
+        pairs = [
+            p for p in pairs if not any(t.weights[0].comes_as_rows for t in (*p.first, p.second))
+        ]
+    matches = [match_of(pair, ends, step) for pair in pairs]
+    steps = [step([sweep.second[value] for value in match.second]) for match in matches]
+    # A gradient that is zero but for noise gives a step of noise, whose numbers pair up at random.
+    noise = NOISE * max(map(largest, steps), default=0)
+    for pair, match, taken in zip(pairs, matches, steps, strict=True):
+        slack = noise + step_slack(taken, sweep.second[match.second[0]], sweep.precision)
         sweep.require(Result("update", f"step of {pair.names[0][0]}", [match], pair.names, slack))
 
 

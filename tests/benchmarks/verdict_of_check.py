@@ -101,18 +101,15 @@ def main():
     parser.add_argument("--planted", type=int, default=300, help="graphs with one error, likewise")
     parser.add_argument("--three", type=int, default=100, help="graphs with three errors")
     parser.add_argument("--real", type=int, default=8, help="errors in each model of real size")
-    parser.add_argument("--seed", type=int, default=1_000_000, help="of the first graph")
+    parser.add_argument("--seed", type=int, default=2_000_000, help="of the first graph")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count() or 1, 8))
     parser.add_argument("--resume", type=Path, metavar="FILE", help="keeps finished seeds here")
     arguments = parser.parse_args()
     one_thread_each()
-    work = [
-        ("graph", 0, arguments.healthy),
-        ("graph", 1, arguments.planted),
-        ("graph", 3, arguments.three),
-    ]
-    work += [(kind, 1, arguments.real) for kind in REAL_SIZES]
+    work = [(kind, 1, arguments.real) for kind in REAL_SIZES]
     work += [(kind, 0, arguments.real // 2) for kind in REAL_SIZES]
+    work += [("graph", 3, arguments.three), ("graph", 1, arguments.planted)]
+    work += [("graph", 0, arguments.healthy)]
     tasks = [
         [kind, dtype, count, arguments.seed + n]
         for kind, count, total in work
