@@ -41,6 +41,7 @@ def trial(kind, dtype, count, seed):
             plants = planted.plant(graph, count, dtype, seed)
         pairs = list(zip(*planted.plain_results(graph), strict=True))
         outcome = {"kind": kind, "dtype": dtype, "count": count, "seed": seed, "plants": plants}
+        outcome["is_noisy"] = "sampled" in graph.kinds
         try:
             report = planted.checked(graph, seed)
         except CannotCompare as error:
@@ -79,7 +80,9 @@ def show_all(outcomes):
     rows = [
         [
             *map(str, key),
-            *(alarms(some, judge) for judge in JUDGES),
+            alarms(some),
+            # They cannot share noise that is drawn at inference, so such graphs are left out.
+            *(alarms([o for o in some if not o["is_noisy"]], judge) for judge in JUDGES[1:]),
             sum("refused" in o for o in some),
             *(
                 part(sum(map(test, some)), len(some)) if key[0] else ""
