@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .judge.findings import Finding
     from .porting.converting import convert
     from .porting.copying import copy_weights
+    from .recording.own_step import Step
     from .report import Report
     from .spelling import build
 
@@ -17,6 +18,7 @@ __all__ = [
     "CannotCompare",
     "Finding",
     "Report",
+    "Step",
     "assert_agree",
     "build",
     "check",
@@ -29,6 +31,7 @@ HOMES = {
     "CannotCompare": "errors",
     "Finding": "judge.findings",
     "Report": "report",
+    "Step": "recording.own_step",
     "build": "spelling",
     "assert_agree": "checking.check",
     "check": "checking.check",

@@ -20,9 +20,9 @@ ALLOWED = {
 # The only parts of the harness that may import a framework.
 FRAMEWORKS = {
     "harness/recording/pytorch/": {"torch"},
-    "harness/causes/readers/pytorch.py": {"torch"},
+    "harness/causes/readers/pytorch/": {"torch"},
     "harness/recording/keras/": {"tensorflow", "keras"},
-    "harness/causes/readers/keras.py": {"tensorflow", "keras"},
+    "harness/causes/readers/keras/": {"tensorflow", "keras"},
 }
 
 

@@ -18,6 +18,7 @@ from .segments import Segment, segments_before
 class Context:
     findings: Findings
     outcome: Outcome
+    probe: str = ""  # what this pass ran on, if not the user's own batch
 
     @property
     def replays(self) -> tuple[Replay, Replay]:
@@ -41,7 +42,7 @@ class Context:
     def add(self, stage: str, where: Where, cause: Cause, worst: Measure, side: int = 1) -> Entry:
         if stage == "backward":  # which runs the other way
             where = where._replace(position=1 - where.position)
-        return self.findings.add(stage, where, cause, worst, side, self.step)
+        return self.findings.add(stage, where, cause, worst, side, self.step, self.probe)
 
     def position(self, side: int, value: Value) -> float:
         """How far through the forward pass a value is made."""

@@ -51,6 +51,7 @@ class Entry:
 @dataclass
 class Findings:
     sides: tuple[Side, Side]
+    allow: frozenset[str] = frozenset()  # the codes of the differences that the user accepts
     entries: dict[tuple[str, str], Entry] = field(default_factory=dict)  # by place and code
     notes: dict[str, None] = field(default_factory=dict)
     layout: str = ""  # how the second side took x, if not as given
@@ -89,11 +90,13 @@ class Findings:
         worst: Measure,
         side: int,
         step: int | None,
+        probe: str = "",
     ) -> Entry:
         """`worst.got` is the second side's number, and the fix is for `side`."""
         finding = Finding.of(stage, where.text, cause, worst, self.titles, self.titles[side], step)
         lines = zip(self.titles, where.sources, strict=True)
-        finding = replace(finding, sources={title: line for title, line in lines if line})
+        sources = {title: line for title, line in lines if line}
+        finding = replace(finding, sources=sources, probe=probe)
         return self.entries.setdefault((where.text, cause.code), Entry(finding, where.position))
 
     def code(self, side: int, layer: ref.Layer | None, x: ref.Array) -> Code:

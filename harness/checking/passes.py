@@ -91,7 +91,8 @@ class Passes:
         second_y = inference.second_y(batches.y) if batches.second_y is None else batches.second_y
         for side, (x, y) in enumerate([(batches.x, batches.y), (inference.second_x, second_y)]):
             upstream = inference.upstream(side) if y is None else None
-            recordings.append(runner.record(side, Task(x, step, y, upstream, runner.updates)))
+            task = Task(x, step, y, upstream, runner.updates, resumes=step not in (None, 1))
+            recordings.append(runner.record(side, task))
         runner.screen(recordings)
         return recordings
 

@@ -43,6 +43,10 @@ class Finding:
     places: tuple[str, ...] = ()  # every place with this cause, if there are several
     sources: dict[str, str] = field(default_factory=dict)  # the user's file and line, by side
     operations: dict[str, list[str]] = field(default_factory=dict)  # by side, if no cause is known
+    effect: str = ""  # what it alone does to the output, the loss or the update
+    stock_fix: str = ""  # where `fix` needs a class of ours: the nearest stock setting
+    stock_error: str = ""  # what would remain with that
+    probe: str = ""  # what showed it, if the user's own batch and steps did not
 
     @classmethod
     def of(

@@ -40,6 +40,7 @@ class Call:
     weights: dict[str, Held] = field(default_factory=dict)  # by the reference's name for each
     settings: dict[str, float] = field(default_factory=dict)  # the layer's own numbers
     cuts_gradient: bool = False
+    layer: Any = None  # the user's own object, if the call is all that it does
 
 
 class Place(NamedTuple):
@@ -88,6 +89,8 @@ class Task:
     y: Any = None
     upstream: Callable[[str, tuple[int, ...]], Array] | None = None  # for an output, by its name
     update: bool = False
+    sample_weight: Any = None
+    resumes: bool = False  # it starts from the state that the pass before left
 
     @property
     def training(self) -> bool:
@@ -113,6 +116,7 @@ class Recording:
         self.outputs: dict[str, Value] = {}
         self.other_outputs: list[str] = []  # those that are no tensors
         self.loss: Value | None = None
+        self.loss_scale = 1.0  # the gradients are those of the loss times this
         self.loss_terms = 1  # how many numbers the loss returned, which were then summed
         self.loss_spec: Spec | None = None  # a guess at the reference loss that it is
         self.weights: dict[str, Weight] = {}
@@ -121,6 +125,7 @@ class Recording:
         self.real: dict[Value, Array] = {}  # the outputs and the loss, in the model's own dtype
         self.not_finite: list[str] = []  # gradients and weights that really came out so
         self.changes_state = False  # whether running the model for real would assign to it
+        self.branches: list[Place] = []  # where the data chose what to run next
         self.obstacles: list[str] = []  # what cannot be judged, and what to do about it
         self.stage, self.place = "forward", Place(Call("the input"))
         self.draw_count = 0

@@ -46,7 +46,7 @@ class ReferenceSide(Side):
         return {"": recording.real[recording.outputs[""]]}
 
     def run(self, task: Task) -> Recording:
-        self.last = Pass(self, task, self.last if task.update and task.step != 1 else None)
+        self.last = Pass(self, task, self.last if task.resumes else None)
         self.last.run()
         return self.last.recording
 

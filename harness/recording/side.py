@@ -18,6 +18,7 @@ from ..errors import BadInput, CannotCompare
 from ..names import name_of
 from ..siblings import reference as ref
 from .nests import flattened, mapped
+from .own_step import Step
 from .recording import HALF_PRECISION, Array, Recording, Task
 
 TITLES = {"torch": "PyTorch", "tensorflow": "Keras", "reference": "Reference"}
@@ -36,6 +37,7 @@ class Side:
     loss_name: str | None = None
     loss_extra = ""  # what else shapes the loss, and would outlast replacing it
     optimizer_name: str | None = None
+    step: Step | None = None  # if it trains by the user's own function
     schedule = ""  # what to say about a learning-rate schedule, if it has one
 
     def __init__(self, model: Any, argument: str) -> None:

@@ -52,6 +52,7 @@ class Report:
     title: str
     subtitle: str = ""
     findings: list[Finding]
+    allowed: list[Finding] = field(default_factory=list)  # differences that the user accepts
     scope: str  # who agrees, and on what
     judged: int  # operations
     usage: dict[str, float]  # for each operation, the most of its allowance that was used

@@ -16,7 +16,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...causes.readers.keras import read_activation, read_layer, read_weight
+from ...causes.readers.keras.layers import read_activation, read_layer, read_weight
 from ...names import name_of
 from ...siblings import ports
 from ..nests import found_in
@@ -138,7 +138,7 @@ class Calls:
         return watch
 
     def describe(self, layer: keras.Layer, args: Any, kwargs: Any) -> Scope:
-        call = Call(f"{self.paths[layer]} ({name_of(layer)})")
+        call = Call(f"{self.paths[layer]} ({name_of(layer)})", layer=layer)
         call.settings = {k: v for k, v in vars(layer).items() if type(v) is float and k[0] != "_"}
         is_ours = bool(ports.label_of(layer)) or "ports.tensorflow" in type(layer).__module__
         is_builtin = type(layer).__module__.startswith("keras.") or is_ours

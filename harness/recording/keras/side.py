@@ -129,8 +129,7 @@ class KerasSide(Side):
         return {k: to_array(t) for k, t in flattened(outputs).items() if isinstance(t, tf.Tensor)}
 
     def run(self, task: Task) -> Recording:
-        goes_on = task.update and task.step != 1
-        if not goes_on:
+        if not task.resumes:
             self.counters, self.traced, self.variables = None, None, {}
         if task.update and not self.optimizer.built:
             self.optimizer = built_copy(self.optimizer, self.model)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from ...causes.readers.keras import read_loss, read_optimizer
+from ...causes.readers.keras.losses import read_loss
+from ...causes.readers.keras.optimizers import read_optimizer
 from ...names import name_of
 from ..nests import flattened, mapped
 from ..recording import Call, Place, Recording, Task, Value, Weight

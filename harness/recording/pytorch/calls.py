@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ...causes.readers.pytorch import read_call, read_loss
+from ...causes.readers.pytorch.layers import read_call
+from ...causes.readers.pytorch.losses import read_loss
 from ...names import name_of
 from ...siblings import load_port, ports
 from ..nests import found_in
@@ -100,6 +101,7 @@ class Calls(TorchFunctionMode):
         call = Call(self.title(function, path, module), x=next(iter(data), None))
         if module is not None:
             call.settings = {k: v for k, v in vars(module).items() if type(v) is float}
+            call.layer = None if " after " in call.name else module
         recording.place = Place(call, users_line(running_frames()))
         for value, tensor in data.items():
             self.watch_gradient(value, tensor)

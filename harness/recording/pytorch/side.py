@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
-from ...causes.readers.pytorch import read_optimizer
+from ...causes.readers.pytorch.optimizers import read_optimizer
 from ...names import name_of
 from ...siblings import ports
 from ..nests import arguments_for, flattened, found_in, mapped
@@ -45,7 +45,8 @@ class PyTorchSide(Side):
             [model, *([loss] if isinstance(loss, nn.Module) else [])], optimizer
         )
         self.storages: dict[Any, Storage] = {}  # as the last step left them
-        if self.borrower.steps_a_scheduler:
+        self.schedulers = self.borrower.schedulers
+        if self.schedulers:
             self.schedule = "scheduler was followed for these steps only"
         elif optimizer is not None and "initial_lr" in optimizer.param_groups[0]:
             self.schedule = "scheduler was not stepped, so its current rate was used"
@@ -105,7 +106,7 @@ class PyTorchSide(Side):
             return {k: to_array(t) for k, t in flattened(outputs).items() if isinstance(t, Tensor)}
 
     def run(self, task: Task) -> Recording:
-        recording, goes_on = Recording(task), task.update and task.step != 1
+        recording, goes_on = Recording(task), task.resumes
         dispatch = Dispatch(recording, self.storages if goes_on else {})
         with self.borrower.borrowed(resume=goes_on), torch.set_grad_enabled(task.differentiates):
             resting = [m for m in self.model.modules() if self.model.training and not m.training]
@@ -147,7 +148,6 @@ class PyTorchSide(Side):
                 note_real(dispatch, thing)
             else:
                 recording.other_outputs.append(path or name_of(thing))
-        tensors = self.tensors()
         tensors = self.tensors()  # a new tensor may have taken an old one's name
         for name, weight in recording.weights.items():
             if name in tensors and (value := dispatch.value(tensors[name])) != weight.before:

@@ -65,7 +65,7 @@ class Borrower:
         found = within_reach(hook for owner in given for hook in hooks_of(owner))
         parts = (part for x in found if isinstance(x, nn.Module) for part in x.modules())
         self.owners = list(dict.fromkeys([*given, *found, *parts]))
-        self.steps_a_scheduler = any(isinstance(x, LRScheduler) for x in found)
+        self.schedulers = [x for x in found if isinstance(x, LRScheduler)]
         self.ours: State | None = None  # as the last loan ended
 
     @contextmanager

@@ -1,16 +1,16 @@
-"""Guesses what a Keras layer, loss or optimizer is, in the reference's terms."""
+"""Guesses what a Keras layer is, in the reference's terms."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras import layers, optimizers
+from keras import layers
 
-from ...names import name_of
-from ...pieces import Spec
-from ...recording.recording import Held
-from ...siblings import load_port, ports
-from ...siblings import reference as ref
+from ....names import name_of
+from ....pieces import Spec
+from ....recording.recording import Held
+from ....siblings import load_port, ports
+from ....siblings import reference as ref
 
 build = load_port("tensorflow", "build")
 label_of, shortest, TO_FIRST = ports.label_of, ports.spelling.shortest, build.TO_FIRST
@@ -19,14 +19,6 @@ POOLS = {layers.MaxPooling2D: "max_pool2d", layers.AveragePooling2D: "avg_pool2d
 GLOBAL_POOLS = {
     layers.GlobalAveragePooling2D: {"kind": "global_avg_pool2d"},
     layers.GlobalMaxPooling2D: {"kind": "global_max_pool2d", "ties": "shared"},
-}
-LOSSES = {
-    "meansquarederror": "squared_error",
-    "meanabsoluteerror": "absolute_error",
-    "huber": "huber",
-    "binarycrossentropy": "binary_cross_entropy",
-    "categoricalcrossentropy": "cross_entropy",
-    "sparsecategoricalcrossentropy": "cross_entropy",
 }
 
 
@@ -122,43 +114,3 @@ def our_axis(axis: int, rank: int) -> int:
 
 def padding_of(layer: keras.Layer) -> Spec:
     return {"padding": "same" if layer.padding == "same" else (0, 0, 0, 0)}
-
-
-def read_loss(loss: Any) -> Spec | None:
-    if spec := label_of(loss):
-        return spec
-    loss = keras.losses.get(loss) if isinstance(loss, str) else loss
-    if (name := name_of(loss).lower().replace("_", "")) not in LOSSES:
-        return None
-    config = loss.get_config() if isinstance(loss, keras.Loss) else {}
-    return {
-        "kind": LOSSES[name],
-        "reduction": "sum_of_means" if config.get("reduction") == "sum" else "mean",
-        "delta": config.get("delta", 1.0),
-        "inputs": "logits" if config.get("from_logits") else "probabilities",
-        "label_smoothing": config.get("label_smoothing", 0.0),
-        "saturation": "clip",
-        "safeguard": "clip_then_rescale" if "sparse" in name else "rescale_then_clip",
-    }
-
-
-def read_optimizer(optimizer: keras.Optimizer, rate: float) -> Spec | None:
-    spec: Spec = {"lr": rate, "l2": 0.0}
-    if built_as := label_of(optimizer):
-        return built_as | spec
-    spec |= {"weight_decay": float(optimizer.weight_decay or 0), "decay": "decoupled"}
-    for clip, setting in build.CLIPPING.items():
-        if limit := getattr(optimizer, setting):
-            spec |= {"clip": clip, "clip_limit": float(limit)}
-    names = {"eps": "epsilon", "beta1": "beta_1", "beta2": "beta_2", "momentum": "momentum"}
-    names |= {"rho": "rho", "initial_accumulator": "initial_accumulator_value"}
-    numbers = {k: getattr(optimizer, v, None) for k, v in names.items()}
-    spec |= {k: float(number) for k, number in numbers.items() if number is not None}
-    spec |= {k: getattr(optimizer, k, False) for k in ("nesterov", "amsgrad", "centered")}
-    spec |= {"lr_position": "inside", "eps_position": "inside_root"}
-    if isinstance(optimizer, optimizers.Adam):
-        return spec | {"kind": "adam", "eps_position": "before_correction"}
-    for kind in (optimizers.SGD, optimizers.RMSprop, optimizers.Adagrad):
-        if isinstance(optimizer, kind):
-            return spec | {"kind": kind.__name__.lower()}
-    return None

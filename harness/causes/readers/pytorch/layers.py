@@ -1,4 +1,4 @@
-"""Guesses what a PyTorch call, loss or optimizer is, in the reference's terms.
+"""Guesses what a PyTorch call is, in the reference's terms.
 
 Each reader has the name and the signature of the PyTorch function that it reads.
 """
@@ -6,12 +6,11 @@ Each reader has the name and the signature of the PyTorch function that it reads
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, optim
+from torch import Tensor
 
-from ...names import name_of
-from ...pieces import Spec
-from ...siblings import ports
-from ...siblings import reference as ref
+from ....names import name_of
+from ....pieces import Spec
+from ....siblings import reference as ref
 
 Pair = tuple[int, int]
 READERS: dict[str, Callable[..., Spec | None]] = {}
@@ -209,47 +208,3 @@ def softmax(input: Tensor, dim: int | None = None, *_: Any, **more: Any) -> Spec
 @reader
 def log_softmax(*args: Any, **kwargs: Any) -> Spec:
     return {**(softmax(*args, **kwargs) or {}), "kind": "log_softmax"}
-
-
-def read_loss(function: Callable[..., Any], kwargs: Any) -> Spec | None:
-    """PyTorch's loss functions pass all their options on by name."""
-    name, weight = name_of(function), kwargs.get("weight")
-    weights = tuple(weight.tolist()) if isinstance(weight, Tensor) and weight.ndim == 1 else None
-    positive = kwargs.get("pos_weight")
-    binary = (1.0, float(positive)) if positive is not None and positive.numel() == 1 else None
-    smoothing = {"label_smoothing": kwargs.get("label_smoothing", 0.0), "class_weights": weights}
-    known: dict[str, Spec] = {
-        "mse_loss": {"kind": "squared_error"},
-        "l1_loss": {"kind": "absolute_error"},
-        "huber_loss": {"kind": "huber", "delta": kwargs.get("delta")},
-        "smooth_l1_loss": {"kind": "huber", "delta": kwargs.get("beta"), "smooth_l1": True},
-        "binary_cross_entropy": {"kind": "binary_cross_entropy", "inputs": "probabilities"},
-        "binary_cross_entropy_with_logits": {
-            "kind": "binary_cross_entropy",
-            "class_weights": binary,
-        },
-        "cross_entropy": {"kind": "cross_entropy"} | smoothing,
-        "nll_loss": {"kind": "cross_entropy", "inputs": "log_probabilities"} | smoothing,
-    }
-    if name not in known:
-        return None
-    return known[name] | {"reduction": "sum" if kwargs.get("reduction") == "sum" else "mean"}
-
-
-def read_optimizer(optimizer: optim.Optimizer, group: dict[str, Any]) -> Spec | None:
-    spec = {name: float(group[name]) for name in ("lr", "weight_decay", "eps") if name in group}
-    own: Spec
-    if isinstance(optimizer, optim.SGD):
-        own = {"kind": "sgd", "momentum": float(group["momentum"]), "nesterov": group["nesterov"]}
-    elif isinstance(optimizer, optim.Adam):
-        beta1, beta2 = map(float, group["betas"])
-        own = {"kind": "adam", "beta1": beta1, "beta2": beta2, "amsgrad": group["amsgrad"]}
-        own["decay"] = "decoupled" if group["decoupled_weight_decay"] else "coupled"
-    elif isinstance(optimizer, optim.RMSprop):
-        own = {"kind": "rmsprop", "rho": group["alpha"], "centered": group["centered"]}
-        own["momentum"] = float(group["momentum"])
-    elif isinstance(optimizer, optim.Adagrad):
-        own = {"kind": "adagrad", "initial_accumulator": float(group["initial_accumulator_value"])}
-    else:
-        return None
-    return (ports.label_of(optimizer) or spec | own) | {"lr": spec["lr"], "l2": 0.0}

@@ -1,0 +1,1 @@
+"""Reads the layers, losses and optimizers of PyTorch."""
