@@ -15,7 +15,6 @@ from ..twins.pool import norm
 from ..twins.results import Outcome
 from ..twins.rounding import relative_gap
 from ..twins.weights import Pair, Term
-from .dormant import note_dormant
 from .findings import Findings, Where, attribute_path
 from .optimizer_fixes import new_optimizer, penalty_fix, spelled
 from .readings import cause_of, differences
@@ -42,6 +41,20 @@ class Updates:
     def where(self) -> Where:
         name = f"the optimizer ({both(side.optimizer_name for side in self.findings.sides)})"
         return Where((name, name))
+
+    @property
+    def is_read(self) -> bool:
+        """Whether the settings tell everything that both updates do."""
+        return False
+
+    def follow_probe(self, outcome: Outcome, probe: str) -> None:
+        """Explains the last step's update, replayed with other gradients or weights."""
+        faults = [fault for fault in outcome.faults if fault.stage == "update"]
+        if faults and not self.misses:
+            step = outcome.sweep.first.recording.task.step
+            self.findings.add(
+                "update", self.where, self.unknown(""), faults[0].worst, 1, step, probe
+            )
 
     def add(self, cause: Cause, worst: Measure, side: int, step: int) -> None:
         self.findings.add("update", self.where, cause, worst, side, step)
@@ -126,11 +139,6 @@ class Updates:
             if name in self.misses:
                 for names in self.explain_parameter(two, *next(iter(self.misses[name].items()))):
                     found.setdefault(tuple(names), two)
-            elif two[0].told.piece.kind == two[1].told.piece.kind and not self.misses:
-                totals = [
-                    s | {"decay in all": s["weight_decay"] + 2 * s["l2"]} for s in comparable(two)
-                ]
-                note_dormant(self.findings, self.where.text, *totals)
         self.report(
             found, [two for two in everyone if two[0].told.piece.kind == two[1].told.piece.kind]
         )
