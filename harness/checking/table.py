@@ -1,13 +1,16 @@
 """The side-by-side table of a check, and how much of its allowance each place used."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..causes.context import Context
 from ..causes.stretches import place_of
+from ..judge.findings import Finding
 from ..judge.measure import Measure
 from ..names import both, element, number, share_text
+from ..report import Table
 
 WIDEST = 44  # so that a row fits in 100 columns
 
@@ -66,3 +69,18 @@ class Scores:
                 layers[fault] = fault.ends[1] or 0, row_of(label, fault.worst)
         if with_rows:
             self.rows = [cells for _, cells in sorted(layers.values())] + results
+
+    def shown(
+        self,
+        titles: Sequence[str],
+        heading: str,
+        findings: Sequence[Finding],
+        allowed: Sequence[Finding],
+    ) -> dict[str, Any]:
+        """The fields of a `Report` that come from the scores."""
+        note = (
+            "Each side's own operations in float64, from the same numbers. Used: how much of its "
+            "rounding allowance the worst element took."
+        )
+        table = Table("", [heading, *titles, "Gap", "Used"], self.rows, note)
+        return {"judged": self.judged, "usage": self.usage, "tables": [table] if self.rows else []}
