@@ -1,13 +1,19 @@
 """Why two layers that stand in the same place compute different things."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ..judge.findings import Cause
+from ..judge.measure import Measure
 from ..judge.slips import SLIPS
 from ..pieces import Spec
+from ..recording.recording import Call, Recording, Value
 from ..siblings import reference as ref
 from ..spelling import Code
 from ..twins.lockstep import Fault
@@ -174,3 +180,58 @@ def replacement(
         return f"{code.text}  # in place of {names[side]}", side
 
     return fix
+
+
+def unreached_epsilons(context: Context) -> None:
+    """Reports normalization layers that take twins and give twins, but whose epsilons differ."""
+    first = context.replays[0].recording
+    by_output = {first.unmoved(n.y): n for n in normalizations(first)}
+    for b in normalizations(context.replays[1].recording):
+        for a in filter(None, map(by_output.get, sorted(context.twins(1, b.y)))):
+            is_same = math.isclose(a.eps, b.eps, rel_tol=1e-6)
+            if not is_same and first.unmoved(a.x) in context.twins(1, b.x):
+                other_epsilon(replace(context, probe="the settings"), a, b)
+
+
+class Normalization(NamedTuple):
+    call: Call
+    x: Value
+    y: Value
+    called: str  # its own name for the setting
+    eps: float
+
+
+def normalizations(recording: Recording) -> Iterator[Normalization]:
+    """Each run of a layer that has an epsilon. One written by hand may make several calls."""
+    for _, group in itertools.groupby(recording.calls, owner):
+        calls = list(group)
+        settings = calls[-1].settings if calls[-1].layer is not None else {}
+        called = next((name for name in ("eps", "epsilon") if name in settings), "")
+        known = [call for call in calls if "eps" in (call.spec or {})]
+        for call in known:
+            if call.spec and call.x is not None and call.y is not None:
+                yield Normalization(call, call.x, call.y, called or "eps", call.spec["eps"])
+        if called and not known and calls[0].x is not None and calls[-1].y is not None:
+            yield Normalization(calls[-1], calls[0].x, calls[-1].y, called, settings[called])
+
+
+def owner(call: Call) -> int:
+    return id(call if call.layer is None else call.layer)
+
+
+def other_epsilon(context: Context, a: Normalization, b: Normalization) -> None:
+    first, second = (
+        Segment(replay, n.x, n.y, n.call.name, n.call.spec, n.call.axes, n.call)
+        for replay, n in zip(context.replays, (a, b), strict=True)
+    )
+    pair, titles = (first, second), context.titles
+    where, worst = context.where(pair), Measure("epsilon", math.inf, (), b.eps, a.eps)
+    if first.layer and second.layer and first.kind == second.kind:
+        readings = Reading(first.layer), Reading(second.layer)
+        context.findings.options.setdefault(where.text, {})["eps"] = a.eps, b.eps
+        entry = context.add("forward", where, cause_of(["eps"], *readings, titles), worst)
+        entry.late_fix = entry.late_fix or replacement(context, pair, readings, where.text)
+    else:
+        text = f"{b.called} is {a.eps!r} in {titles[0]} and {b.eps!r} in {titles[1]}"
+        cause = Cause(b.called, text, f"{b.called}={a.eps!r}  # in {second.name}")
+        context.add("forward", where, cause, worst)
