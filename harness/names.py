@@ -1,5 +1,7 @@
 """What the sides, layers and numbers are called in front of a person."""
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -42,11 +44,15 @@ def number(value: float, digits: int = 10) -> str:
     return f"{value:.{digits - 4}e}"
 
 
+class Exceeded(str):
+    """The text of a share that is over its allowance. A table marks the row that holds one."""
+
+
 def share_text(share: float) -> str:
     """How much of an allowance was used: a percentage, or a multiple once it is exceeded."""
     if share <= 1:
         return f"{share:.0%}"
-    return f"{share:.3g}x" if share < float("inf") else "wrong"
+    return Exceeded(f"{share:.3g}x" if share < float("inf") else "wrong")
 
 
 def printable(text: str) -> str:
@@ -61,6 +67,48 @@ def name_of(thing: object) -> str:
 def both(names: Iterable[object]) -> str:
     """A place by the names that the two sides have for it."""
     return " / ".join(dict.fromkeys(map(str, names)))
+
+
+def mentions(place: str, names: Sequence[Sequence[str]]) -> bool:
+    """Whether a place, as `both` wrote it, has one of each side's names on that side."""
+    first, _, second = place.partition(" / ")
+    return any(
+        name == text or name in re.split(", | and ", text)
+        for text, own in zip((first, second or first), names, strict=True)
+        for name in filter(None, own)
+    )
+
+
+def short_name(name: str) -> str:
+    """A call without its class: "fc (Linear)" is "fc"."""
+    return name.partition(" (")[0]
+
+
+def module_path(name: str, is_flat: bool = False) -> tuple[str, ...]:
+    """The modules around a call or a weight, and then its own name, each with its separator.
+
+    A model that `is_flat` has no modules, but may have names such as "block1_conv2".
+    """
+    code, _, place = short_name(name).partition(" after ")
+    if place:  # "add after block.fc in block" is in the block, and "add after fc" in no module
+        module = place.partition(" in ")[2]
+        return (*module_path(module, is_flat), f": {code}") if module else (code,)
+    layer = code.rpartition(" of ")[2]  # "the relu of dense" goes with its layer
+    return tuple(re.findall(r"[./_]*[^./_]+" if is_flat else r"[./]*[^./]+", layer))
+
+
+def shared_path(paths: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """The modules that they all start with."""
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return tuple(names[0] for names in shared)
+
+
+def within(name: str, module: str) -> str:
+    """A call's name as seen from inside a module: "block.fc (Linear)" is "fc (Linear)"."""
+    if not module:
+        return name
+    start = re.escape(module)
+    return re.sub(rf"(?<!\S){start}[./](?=\S)| in {start}( \(\w+\))?$", "", name)
 
 
 def abridged(names: Sequence[str], most: int = 4) -> str:

@@ -20,9 +20,11 @@ from PIL import Image
 from gradparity import CannotCompare, Finding, Report, cli, workers
 from gradparity.cases import EXAMPLES
 from gradparity.cases.read import read_case
-from gradparity.report import Curves, Diagram, Picture, Table
+from gradparity.names import share_text
+from gradparity.report import Curves, Diagram, Models, Picture, Table
 from gradparity.report.charts import PENS
 from gradparity.report.page import render
+from gradparity.report.rows import Fold, Layer, Twins
 from gradparity.run import launch
 from gradparity.run.comparison import Comparison
 from gradparity.run.plan import Plan
@@ -132,10 +134,11 @@ def test_any_curve_can_be_shown(values, charts):
 
 
 def test_a_fault_is_marked_wherever_it_shows():
+    rows = [["a", share_text(1)], ["b", share_text(3e7)], ["c", share_text(math.inf)], ["d", "2x"]]
     page = page_of(
         findings=[Finding("forward", "fc1", "the weight is transposed", "use weight.T")],
         usage={"none": 0.0, "all": 1.0, "over": 3e7, "shape": math.inf},
-        tables=[Table("", ["Step", "Used"], [["a", "100%"], ["b", "3e+07x"], ["c", "wrong"]])],
+        tables=[Table("", ["Step", "Used"], rows)],
     )
     assert page.of_class("gp-over") == ["p", "tr", "tr", "div", "div"]
     widths = [given["style"] for tag, given in page.tags if tag == "span" and "style" in given]
@@ -165,6 +168,7 @@ def test_pictures_keep_their_pixels_and_mark_a_miss(channels, scale):
 @pytest.mark.filterwarnings("error")
 def test_user_text_stays_text():
     text = '_"><blink on=1>{{ 7*7 }} $\\frac{$ 層 &amp;</style></title>'
+    twins = Twins(sides=([Layer(1, f"25{text}")], []), is_compared=False)
     page = page_of(
         title=f"1{text}",
         subtitle=f"2{text}",
@@ -176,8 +180,11 @@ def test_user_text_stays_text():
         command=f"15{text}\udcff",
         curves=Curves([0, 1], f"16{text}", {f"17{text}": [1, 2]}, {f"18{text}": [0, 0]}),
         pictures=[Picture(np.zeros((1, 2, 2)), 0, {f"19{text}": 0})],
+        next_step=f"20{text}",
+        allowed=[Finding("loss", f"21{text}", "", "", f"22{text}", effect=f"23{text}")],
+        models=Models((f"24{text}", ""), Fold("", [Fold(text, [twins])])),
     )
-    assert [n for n in range(1, 20) if f"{n}{text}" not in page.text] == []
+    assert [n for n in range(1, 26) if f"{n}{text}" not in page.text] == []
     assert not any(tag == "blink" or "on" in given for tag, given in page.tags)
     assert "\\udcff" in page.text  # as from a file name that is not UTF-8
 

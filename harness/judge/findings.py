@@ -2,15 +2,16 @@
 
 import itertools
 import math
-import textwrap
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..names import TITLES, element, printable, share_text
+from ..names import TITLES, counted, element, printable, share_text
 from .measure import Measure
+from .wrapping import wrapped_fix, wrapped_words
 
 WIDTH = 100
-MOST_PLACES = 10  # that the text of a finding lists
+MARGIN = 9  # columns, for the label of each line
+MOST_PLACES = 5  # that the text of a finding lists
 
 
 class Cause(NamedTuple):
@@ -77,30 +78,67 @@ class Finding:
             return f"{self.quantity}{element(self.element)}: {values} ({remark})"
         return f"{self.quantity}: {values or remark}" if values or remark else ""
 
+    def shown_by(self) -> str:
+        return self.probe and f"by {self.probe}; your own batch does not show it"
+
+    def side_to_fix(self) -> str:
+        """Empty if there is no fix."""
+        return "" if self.code == UNKNOWN.code else TITLES.get(self.side, self.side)
+
     def __str__(self) -> str:
-        def wrapped(label: str, text: str) -> list[str]:
-            return textwrap.wrap(
-                printable(text),
-                WIDTH,
-                initial_indent=f"  {label:<7}",
-                subsequent_indent=" " * 9,
-                break_on_hyphens=False,
-            )
+        lines = [*wrapped("", self.heading(), 0), *wrapped("code", self.code)]
+        for side, line in self.sources.items():
+            lines += wrapped("at", f"{side}: {line}")
+        lines += self.other_places() + wrapped("found", self.shown_by())
+        lines += wrapped("seen", self.evidence()) + wrapped("cause", self.cause)
+        lines += self.side_by_side() + wrapped("effect", self.effect)
+        if self.stock_fix:
+            lines += self.fix_lines("fix", self.stock_fix) + wrapped("leaves", self.stock_error)
+        return "\n".join(lines + self.fix_lines("exact" if self.stock_fix else "fix", self.fix))
 
-        side = f"in {TITLES.get(self.side, self.side)}: " * (self.code != "unknown")
-        fix = [f"  {'fix':<7}{printable(side + self.fix)}"]  # never wrapped: it is for pasting
-        seen, cause = wrapped("seen", self.evidence()), wrapped("cause", self.cause)
-        at = [f"  {'at':<7}{printable(f'{side}: {line}')}" for side, line in self.sources.items()]
-        also = wrapped("also", self.other_places())
-        return "\n".join([self.heading(), *at, *also, *seen, *cause, *self.side_by_side(), *fix])
+    def brief(self) -> str:
+        """For a difference that the user accepts."""
+        lines = wrapped("", f"Allowed: {self.heading()}{self.elsewhere()}", 0)
+        for label, text in ("code", self.code), ("cause", self.cause), ("effect", self.effect):
+            lines += wrapped(label, text)
+        return "\n".join(lines)
 
-    def other_places(self) -> str:
-        others = self.places[1:]
-        more = [f"and {len(others) - MOST_PLACES} more"] if len(others) > MOST_PLACES else []
-        return "; ".join([*others[:MOST_PLACES], *more])
+    def elsewhere(self) -> str:
+        others = len(self.places) - 1
+        return f", and {counted(others, 'more place')}" if others > 0 else ""
+
+    def fix_lines(self, label: str, fix: str) -> list[str]:
+        side, fix = printable(self.side_to_fix()), printable(fix)
+        lines = [f"in {side}: {fix}" if side else fix]
+        if len(lines[0]) > WIDTH - MARGIN:
+            lines = [*([f"in {side}:"] if side else []), *wrapped_fix(fix, WIDTH - MARGIN)]
+        return labelled(label, lines)
+
+    def other_places(self) -> list[str]:
+        others = list(self.places[1:])
+        if len(others) > MOST_PLACES:
+            others[MOST_PLACES - 1 :] = [f"and {len(others) - MOST_PLACES + 1} more"]
+        return labelled(
+            "also",
+            [line for each in others for line in wrapped_words(printable(each), WIDTH - MARGIN)],
+        )
 
     def side_by_side(self) -> list[str]:
+        """Each side's operations. If they do not fit so, one side comes under the other."""
         columns = [[side, *map(printable, lines)] for side, lines in self.operations.items()]
         width = max((len(line) for column in columns[:1] for line in column), default=0)
         rows = itertools.zip_longest(*columns, fillvalue="")
-        return [f"{'':9}{left:<{width}}  |  {right}".rstrip() for left, right in rows]
+        lines = [f"{left:<{width}}  |  {right}".rstrip() for left, right in rows]
+        if all(len(line) <= WIDTH - MARGIN for line in lines):
+            return labelled("", lines)
+        runs = (f"{side}: {' -> '.join(own)}" for side, own in self.operations.items())
+        return [line for text in runs for line in wrapped("runs", text)]
+
+
+def wrapped(label: str, text: str, margin: int = MARGIN) -> list[str]:
+    lines = wrapped_words(printable(text), WIDTH - margin)
+    return labelled(label, lines) if margin else lines
+
+
+def labelled(label: str, lines: list[str]) -> list[str]:
+    return [f"  {'' if n else label}".ljust(MARGIN) + line for n, line in enumerate(lines)]

@@ -1,20 +1,20 @@
 """A report as HTML that needs no network: a whole page, or a fragment for a notebook."""
 
-import re
+import hashlib
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from ..names import printable, share_text
+from ..names import counted, module_path, printable, share_text, shared_path, short_name, within
 from .charts import chart, pens_for
 from .figure import thumbnails
 from .network import labelled, network
 from .report import Curves, Report
+from .rows import Fold
 
 MOST_BARS = 60  # with more operations, the closest calls come first and the whole list is folded
 CLOSEST = 24
-EXCEEDED = re.compile(r"wrong|[\d.e+]+x")  # a cell that holds a share over its allowance
 
 
 def render(report: Report, whole: bool = True) -> str:
@@ -27,17 +27,49 @@ def render(report: Report, whole: bool = True) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["share"] = share_text
-    environment.tests["exceeded"] = EXCEEDED.fullmatch
+    environment.filters.update(
+        share=share_text, counted=counted, span=span, module_of=module_of, within=within
+    )
+    environment.tests["fold"] = lambda part: isinstance(part, Fold)
     diagram, pixels = report.diagram, [picture.pixels for picture in report.pictures]
     return environment.get_template("page.html" if whole else "report.html").render(
         report=report,
+        anchor=anchor(report),
+        is_reordered=report.models and is_reordered(report.models.layers),
         closest=closest_calls(report.usage),
         network=diagram and network(diagram),
         crowded=diagram and not all(map(labelled, diagram.weights)),
         training=report.curves and training(report.curves),
         thumbnails=thumbnails(pixels) if pixels else [],
     )
+
+
+def anchor(report: Report) -> str:
+    """How the findings' ids start. A notebook can hold several reports."""
+    return f"gp-{hashlib.sha256(ascii(report.differences).encode()).hexdigest()[:8]}"
+
+
+def module_of(fold: Fold, side: int, is_flat: bool = False) -> str:
+    """The module around one side's layers in a fold, if there is one."""
+    paths = [module_path(layer.name, is_flat) for layer in fold.layers(side)]
+    return "".join(shared_path(paths)) if fold.is_module else ""
+
+
+def span(fold: Fold, side: int, outer: str) -> str:
+    """What one side has in a fold: a module within `outer`, or else its first and last layer."""
+    for module in module_of(fold, side), module_of(fold, side, is_flat=True):
+        if len(module) > len(outer):
+            inner = within(module, outer)
+            return module if inner.isdecimal() else inner
+    layers = sorted(fold.layers(side))
+    names = (within(short_name(layer.name), outer) for layer in (layers[0], layers[-1]))
+    return " to ".join(dict.fromkeys(names))
+
+
+def is_reordered(fold: Fold) -> bool:
+    """Whether the sides run their layers in different orders, as they may two branches."""
+    numbers = ([layer.number for layer in fold.layers(side) if layer.number] for side in (0, 1))
+    return any(own != sorted(own) for own in numbers)
 
 
 def training(curves: Curves) -> dict[str, Any]:

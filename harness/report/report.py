@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..judge.findings import Finding
-from ..names import counted, share_text
+from ..names import Exceeded, counted, listed, share_text
 from ..siblings import reference as ref
+from .rows import Fold, Mark, Row
 
 
 @dataclass
@@ -18,6 +19,24 @@ class Table:
     headers: list[str]
     rows: list[list[str]]
     note: str = ""
+    sections: list[Fold] = field(default_factory=list)  # the same rows, marked and folded
+
+    def outline(self) -> list[Fold]:
+        """Without sections of its own, a table is one, marked where a share is exceeded."""
+        if self.sections:
+            return self.sections
+        rows = [Row(cells=cells) for cells in self.rows]
+        for row in rows:
+            if any(isinstance(cell, Exceeded) for cell in row.cells):
+                row.mark = Mark.FAILS
+        return [Fold("", list(rows))]
+
+
+class Models(NamedTuple):
+    """The layers of two models, side by side."""
+
+    titles: tuple[str, str]
+    layers: Fold  # of `Twins`
 
 
 @dataclass
@@ -64,6 +83,11 @@ class Report:
     curves: Curves | None = None
     pictures: list[Picture] = field(default_factory=list)
     diagram: Diagram | None = None
+    models: Models | None = None
+
+    @property
+    def differences(self) -> list[Finding]:
+        return [*self.findings, *self.allowed]
 
     @property
     def agrees(self) -> bool:
@@ -75,9 +99,17 @@ class Report:
             first = self.findings[0].heading()
             more = "the first " if len(self.findings) > 1 else ""
             return f"DISAGREE: {counted(len(self.findings), 'finding')}, {more}at {first}."
-        closest = share_text(max(self.usage.values(), default=0))
+        shares, judged = list(self.usage.values()), f"All {self.judged:,} operations judged"
+        if self.allowed:
+            shares = [share for share in shares if share <= 1]
+            codes = listed(list(dict.fromkeys(finding.code for finding in self.allowed)))
+            judged = (
+                f"{counted(len(self.allowed), 'difference')} allowed: {codes}. "
+                f"The rest of the {self.judged:,} operations judged"
+            )
+        closest = share_text(max(shares, default=0))
         return (
-            f"AGREE: {self.scope}. All {self.judged:,} operations judged are within rounding; "
+            f"AGREE: {self.scope}. {judged} are within rounding; "
             f"the closest call used {closest} of its allowance."
         )
 

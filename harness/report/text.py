@@ -9,8 +9,10 @@ from tabulate import tabulate
 from ..judge.findings import WIDTH
 from ..names import printable
 from .report import Report, Table
+from .rows import Fold, Mark
 
 MARKDOWN = ("github", "pipe")
+NARROWEST = 24  # that a label is cut to
 GREEN, RED, BOLD, PLAIN = "\x1b[1;32m", "\x1b[1;31m", "\x1b[1m", "\x1b[0m"
 
 
@@ -40,6 +42,7 @@ def render(report: Report, form: str = "simple", colour: bool = False) -> str:
         title, note = (text and prose(text) for text in (table.title, table.note))
         blocks.append(joined(title, grid(table, form), note))
     blocks += [verbatim(str(finding)) for finding in report.findings]
+    blocks += [verbatim(finding.brief()) for finding in report.allowed]
     blocks.append(joined(*map(prose, report.notes)))
     verdict = prose(report.verdict, GREEN if report.agrees else RED)
     blocks.append(joined(verdict, report.next_step and prose(report.next_step)))
@@ -50,15 +53,50 @@ def grid(table: Table, form: str) -> str:
     def cell(text: str) -> str:
         return markdown_text(printable(text)) if form in MARKDOWN else printable(text)
 
-    return str(
-        tabulate(
-            [[cell(text) for text in row] for row in table.rows],
-            [cell(text) for text in table.headers],
-            tablefmt=form,
-            colalign=["left"] + ["right"] * (len(table.headers) - 1) if table.rows else None,
-            disable_numparse=True,
+    def laid_out(rows: list[list[str]]) -> str:
+        alignment = ["left"] + ["right"] * (len(table.headers) - 1) + ["left"] * is_marked
+        return str(
+            tabulate(
+                [[cell(text) for text in row[: len(headers)]] for row in rows],
+                [cell(text) for text in headers],
+                tablefmt=form,
+                colalign=alignment if rows else None,
+                disable_numparse=True,
+            )
         )
-    )
+
+    rows = visible_rows(table)
+    is_marked = any(row[-1] for row in rows)
+    headers = table.headers + [""] * is_marked
+    text = laid_out(rows)
+    excess = max(map(len, text.splitlines()), default=0) - WIDTH
+    if excess > 0 and rows and form == "simple":
+        room = max(max(len(printable(row[0])) for row in rows) - excess, NARROWEST)
+        text = laid_out([[elided(printable(label), room), *rest] for label, *rest in rows])
+    return text
+
+
+def visible_rows(table: Table) -> list[list[str]]:
+    """The cells of each, and then its mark. A closed fold is one row."""
+    rows, blank = list[list[str]](), [""] * len(table.headers)
+    for section in table.outline():
+        if section.title:
+            rows += [["", *blank]] * bool(rows) + [[f"{section.title}:", *blank]]
+        for part in section.visible():
+            if isinstance(part, Fold):
+                cells = [f"{part.title} ({len(part.rows)} rows)", *part.worst.cells[1:]]
+                mark = part.tally
+            else:
+                cells, mark = list(part.cells), part.mark
+            rows.append([*cells, mark.upper() if part.mark == Mark.FAILS else mark])
+    return rows
+
+
+def elided(label: str, room: int) -> str:
+    if len(label) <= room:
+        return label
+    start = (room - 3) // 2
+    return f"{label[:start]}...{label[start + 3 - room :]}"
 
 
 def markdown_text(text: str) -> str:
