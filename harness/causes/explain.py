@@ -1,11 +1,14 @@
 """Turns the faults of a pass into findings. A fault that only follows from another gives none."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..judge.findings import Cause
 from ..recording.recording import Call, Operation
 from ..twins.lockstep import Fault
 from .context import Context
+from .effects import Blame
 from .heads import Ending
 from .layers import compare_layers
 from .losses import compare_endings, loss_place, owns_tails, read_endings
@@ -16,41 +19,60 @@ from .weights import does_not_train, explain_unpaired, where_used
 from .wiring import plain_mistake
 
 
-def explain_pass(context: Context) -> None:
+def explain_pass(context: Context) -> Blame:
     faults = [fault for fault in context.outcome.faults if fault.stage != "update"]
-    unpaired = [fault for fault in faults if fault.is_unpaired]
     forward = [fault for fault in faults if fault.stage == "forward"]
     in_loss = [fault for fault in faults if is_in_loss(context, fault)]
     # Their backward operations and their statistics are bound to differ too.
     stretches = [ops for fault in forward for ops in (*fault.stretches, *reached(context, fault))]
     faulty = {op.place.call for stretch in stretches for op in stretch}
-    unpaired = [f for f in unpaired if f.stage == "statistics" or not does_not_train(context, f)]
-    explain_ends(context, forward, in_loss)
+    blame, entries = Blame(), context.findings.entries
+
+    @contextmanager
+    def blaming(behind: list[Fault]) -> Iterator[None]:
+        earlier = set(entries)
+        yield
+        blame.extend((entry, behind) for key, entry in entries.items() if key not in earlier)
+
+    unpaired = []
+    for fault in faults:
+        with blaming([fault]):
+            if fault.is_unpaired and (fault.stage == "statistics" or not does_not_train(context, fault)):
+                unpaired.append(fault)
+    with blaming(in_loss):
+        explain_ends(context, forward, in_loss)
     done = list(in_loss)
     for two in itertools.pairwise(forward):
-        if two[0] not in done and changed_places(context, *two):
-            done += two
-            faulty |= {op.place.call for between in two[0].next for op in between}
+        with blaming(list(two)):
+            if two[0] not in done and changed_places(context, *two):
+                done += two
+                faulty |= {op.place.call for between in two[0].next for op in between}
     for fault in forward:
-        if (
-            fault not in done
-            and not is_known(context, fault)
-            and not explain_forward(context, fault)
-        ):
-            explain_stretch(context, fault, "forward", place_of(context, fault))
+        with blaming([fault]):
+            if not (fault in done or is_known(context, fault) or explain_forward(context, fault)):
+                explain_stretch(context, fault, "forward", place_of(context, fault))
     context.findings.faulty.update(call.name for call in faulty)
     for fault in faults:
-        if fault.stage == "statistics" and not fault.is_unpaired:
-            explain_statistics(context, fault, faulty)
-        elif fault.stage == "backward" and not fault.is_unpaired and fault not in in_loss:
-            explain_backward(context, fault, faulty)
+        with blaming([fault]):
+            if fault.stage == "statistics" and not fault.is_unpaired:
+                explain_statistics(context, fault, faulty)
+            elif fault.stage == "backward" and not fault.is_unpaired and fault not in in_loss:
+                explain_backward(context, fault, faulty)
     for fault in unpaired:
         side = int(bool(fault.weights[1]))
         recording = context.replays[side].recording
         at_fault = [op for op in recording.operations if op.place.call in faulty]
         if not set(fault.weights[side]) & {w.name for w in recording.used_weights(at_fault)}:
             rivals = [f for f in unpaired if f.weights[1 - side] and f.stage == fault.stage]
-            explain_unpaired(context, fault, rivals)
+            with blaming([fault]):
+                explain_unpaired(context, fault, rivals)
+    return blame
+
+
+def is_all_allowed(context: Context) -> bool:
+    """While that holds, a fault that only seems to follow from another would pass unseen."""
+    allow = context.findings.allow
+    return bool(allow) and all(code in allow for _, code in context.findings.entries)
 
 
 def reached(context: Context, fault: Fault) -> list[list[Operation]]:
@@ -69,7 +91,7 @@ def is_known(context: Context, fault: Fault) -> bool:
     calls = {op.place.call for stretch in fault.stretches for op in stretch if not op.moves}
     has_modes = any((call.spec or {}).get("kind") in ("batch_norm", "dropout") for call in calls)
     is_seen = any(call.name in context.findings.faulty for call in calls)
-    return is_seen and context.step is None and not has_modes
+    return is_seen and context.step is None and not (has_modes or is_all_allowed(context))
 
 
 def is_in_loss(context: Context, fault: Fault) -> bool:
@@ -132,14 +154,16 @@ def explain_statistics(context: Context, fault: Fault, faulty: set[Call]) -> Non
     holders = [context.holder(side, names[0]) for side, names in enumerate(fault.weights)]
     if holders[0] and holders[1] and compare_layers(context, fault, (holders[0][0], holders[1][0])):
         return
-    if not any(op.place.call in faulty for stretch in fault.stretches for op in stretch):
+    follows = any(op.place.call in faulty for stretch in fault.stretches for op in stretch)
+    if not follows or (is_all_allowed(context) and not is_as_read(context, fault, faulty)):
         explain_stretch(context, fault, "statistics", place_of(context, fault))
 
 
 def explain_backward(context: Context, fault: Fault, faulty: set[Call]) -> None:
     stretches = own_stretches(context, fault)
     calls = [{op.place.call: None for op in reversed(ops) if not op.moves} for ops in stretches]
-    if any(call in faulty for side in calls for call in side):
+    follows = any(call in faulty for side in calls for call in side)
+    if follows and (not is_all_allowed(context) or is_as_read(context, fault, faulty)):
         return
     if not any(calls) and any(other.stage == "forward" for other in context.outcome.faults):
         return  # numbers that were moved wrongly are moved back wrongly
@@ -161,6 +185,19 @@ def explain_backward(context: Context, fault: Fault, faulty: set[Call]) -> None:
         context.add("backward", where, Cause("gradient-hook", text, fix), fault.worst, side)
     else:
         explain_stretch(context, fault, "backward", where)
+
+
+def is_as_read(context: Context, fault: Fault, faulty: set[Call]) -> bool:
+    """Whether each layer in the fault's way does at this stage what its forward pass implies."""
+    for side, stretch in enumerate(own_stretches(context, fault)):
+        for call in {operation.place.call for operation in stretch if not operation.moves}:
+            if call.name.startswith("the hook on"):
+                return False
+            if call in faulty or call.spec:
+                segment = forward_segment(context, side, call)
+                if segment and not segment.reading(fault.stage):
+                    return False
+    return True
 
 
 def forward_segment(context: Context, side: int, call: Call) -> Segment | None:

@@ -19,9 +19,18 @@ WITH_CHANNELS = ("conv", "pool", "batch_norm", "group_norm", "upsample")  # in o
 class InputLayout(NamedTuple):
     ways: dict[str, Arrangement]  # for each input
     is_last_resort: bool = False  # to be used only if the model runs on no other
+    reshapes: bool = False  # flat against square
 
     def __call__(self, x: Any) -> Any:
-        return mapped(lambda path, array: self.ways[path](array), x)
+        """A later batch may have other sizes than the one that the ways were made for."""
+
+        def arranged(path: str, array: Array) -> Array:
+            way = self.ways[path]
+            if self.reshapes:
+                return array.reshape(len(array), *way.result[1:])
+            return array.transpose(way.order) if len(way.order) > 1 else array
+
+        return mapped(arranged, x)
 
     @property
     def moves_channels(self) -> bool:
@@ -49,7 +58,7 @@ def input_layouts(x: Any, first: Side, second: Side, channels: bool) -> Iterator
         yield InputLayout(dict(zip(arrays, ways, strict=True)), any(last_resorts))
     for shape in second.guessed_shapes() if isinstance(x, np.ndarray) else ():
         if np.prod(shape) == x[0].size and len(shape) != x.ndim - 1:  # flat against square
-            yield InputLayout({"": in_order((len(x), *shape))}, True)
+            yield InputLayout({"": in_order((len(x), *shape))}, True, True)
 
 
 def ways_for(

@@ -121,7 +121,8 @@ def account_for_real_runs(findings: Findings, outcome: Outcome) -> list[Gaps]:
         values = match.first[0], match.second[0]
         gaps = gaps_of(match, replays, [a.real[values[0]], b.real[values[1]]])
         found.append(gaps)
-        if outcome.faults or gaps.seen <= USUAL_ROUNDING * PLAIN[replays[0].precision]:
+        is_decided = outcome.faults and not findings.allow
+        if is_decided or gaps.seen <= USUAL_ROUNDING * PLAIN[replays[0].precision]:
             continue
         for side, gap in enumerate(gaps.rounding):
             if not is_rounding(gap, replays[side], values[side]):

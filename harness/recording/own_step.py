@@ -85,6 +85,8 @@ def finish(recording: Recording, seen: Seen, accumulates: bool) -> bool:
                 f"its function changes {name} after the weights have moved: check each of its "
                 "updates as a Step of its own"
             )
+    for value in recording.inputs.values():  # the function may use x in other ways, as a target
+        recording.gradients.pop(value, None)
     set_stages(recording, late)
     return accumulates
 

@@ -90,6 +90,7 @@ class Task:
     upstream: Callable[[str, tuple[int, ...]], Array] | None = None  # for an output, by its name
     update: bool = False
     sample_weight: Any = None
+    boost: float = 1.0  # multiplies the real gradients, so that branches on their size are taken
     resumes: bool = False  # it starts from the state that the pass before left
 
     @property
@@ -126,6 +127,7 @@ class Recording:
         self.not_finite: list[str] = []  # gradients and weights that really came out so
         self.changes_state = False  # whether running the model for real would assign to it
         self.branches: list[Place] = []  # where the data chose what to run next
+        self.read_outs: list[Value] = []  # floats that left for Python, which may branch on them
         self.obstacles: list[str] = []  # what cannot be judged, and what to do about it
         self.stage, self.place = "forward", Place(Call("the input"))
         self.draw_count = 0
@@ -180,6 +182,15 @@ class Recording:
         self.maker[value].draws = kind
         self.data.add(value)
         return value, own
+
+    def note_read_out(self, values: Sequence[Value], is_truth: bool) -> None:
+        """Python has taken a number. One that follows from a mask or from ids alone is no matter."""
+        operations = self.stretch(values, self.is_float)
+        sources = {*values, *(value for operation in operations for value in operation.inputs)}
+        if any(self.is_float(value) for value in sources & self.data):
+            self.read_outs += values
+            if is_truth:
+                self.branches.append(self.place)
 
     def refuse(self, obstacle: str) -> None:
         if obstacle not in self.obstacles:

@@ -8,6 +8,7 @@ import numpy as np
 from ..names import layer_names
 from ..pieces import changed, options, to_spec
 from ..siblings import reference as ref
+from .own_step import Step
 from .recording import Array, Call, Held, Place, Recording, Task, Value, Weight
 from .side import IMAGE_SIDES, Side
 
@@ -18,9 +19,17 @@ class ReferenceSide(Side):
     framework = "reference"
 
     def __init__(
-        self, network: ref.Network, argument: str, loss: Any = None, optimizer: Any = None
+        self,
+        network: ref.Network,
+        argument: str,
+        loss: Any = None,
+        optimizer: Any = None,
+        scheduler: Any = None,
+        step: Step | None = None,
     ) -> None:
         super().__init__(network, argument)
+        if scheduler is not None or step:
+            raise self.refusal("a scheduler or Step for a reference network: pass its optimizer")
         for given, kind in ((loss, ref.Loss), (optimizer, ref.Optimizer)):
             if not (given is None or isinstance(given, kind)):
                 raise self.refusal(f"{given!r} where a reference {kind.__name__} belongs")
@@ -35,6 +44,9 @@ class ReferenceSide(Side):
         if isinstance(first, ref.Conv2d):
             return [(first.weight.shape[1] * first.groups, n, n) for n in IMAGE_SIDES]
         return [(first.weight.shape[1],)] if first else []
+
+    def obstacles(self, task: Task) -> list[str]:
+        return [] if task.sample_weight is None else ["it takes no sample weights: leave them out"]
 
     def assign(self, name: str, array: Array) -> None:
         layer, _, role = name.rpartition(" ")

@@ -25,6 +25,7 @@ TITLES = {"torch": "PyTorch", "tensorflow": "Keras", "reference": "Reference"}
 IMAGE_SIDES = (28, 32, *range(1, 65), 96, 128, 224)  # tried in turn when no input is given
 COLOURS = re.compile(r"\x1b\[\d+m")  # with which Keras marks up its errors
 LOCK = threading.RLock()
+PARTS = ("loss", "optimizer", "scheduler")  # of a side, after its model
 
 
 class Side:
@@ -38,10 +39,10 @@ class Side:
     loss_extra = ""  # what else shapes the loss, and would outlast replacing it
     optimizer_name: str | None = None
     step: Step | None = None  # if it trains by the user's own function
-    schedule = ""  # what to say about a learning-rate schedule, if it has one
 
     def __init__(self, model: Any, argument: str) -> None:
         self.model, self.argument, self.title = model, argument, TITLES[self.framework]
+        self.given: list[str] = []  # what the user passed with the model, which must be checked
         self.takes_floats = False  # whole numbers in x are data to it, not indices
 
     def run(self, task: Task) -> Recording:
@@ -167,23 +168,36 @@ def recorder_for(model: Any) -> str | None:
     """A user's object can only be of a framework that they have imported already."""
     if isinstance(model, ref.Network):
         return "reference"
-    keras, torch = sys.modules.get("keras"), sys.modules.get("torch")
+    keras, torch, tf = map(sys.modules.get, ("keras", "torch", "tensorflow"))
     if keras and isinstance(model, keras.Layer):  # first: on the PyTorch backend it is both
         return "keras.side"
-    if torch and isinstance(model, torch.nn.Module):
+    if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         return "pytorch.side"
+    if tf and isinstance(model, tf.Module | tf.types.experimental.ConcreteFunction):
+        return "keras.side"
+    if tf and hasattr(model, "signatures") and hasattr(model, "tensorflow_version"):
+        return "keras.side"  # what tf.saved_model.load returns has no public class
     return None
 
 
 def open_side(given: Any, argument: str) -> Side:
+    step = given if isinstance(given, Step) else None
     model, *rest = given if isinstance(given, tuple | list) and given else [given]
-    if (recorder := recorder_for(model)) is None or len(rest) > 2:
+    model = step.model if step else model
+    if (recorder := recorder_for(model)) is None or len(rest) > len(PARTS):
+        what = f"the model in {argument}'s Step" if step else argument
         raise BadInput(
-            f"{argument} must be a PyTorch, Keras or reference model, or a tuple of (model, "
-            f"loss, optimizer), not {name_of(type(model))}"
-            + (f" with {len(rest)} more items" if len(rest) > 2 else "")
+            f"{what} must be a PyTorch, Keras, TensorFlow or reference model"
+            + ("" if step else ", a tuple of (model, loss, optimizer, scheduler), or a Step")
+            + f", not {name_of(type(model))}"
+            + (f" with {len(rest)} more items" if len(rest) > len(PARTS) else "")
         )
-    return import_module(f".{recorder}", __package__).SIDE(model, argument, *rest)
+    kind = import_module(f".{recorder}", __package__).SIDE
+    side = kind(model, argument, *rest, **({"step": step} if step else {}))
+    side.given = [name for name, part in zip(PARTS, rest, strict=False) if part is not None]
+    if step:
+        side.given = ["training function"]
+    return side
 
 
 def open_sides(first: Any, second: Any, arguments: tuple[str, str]) -> tuple[Side, Side]:

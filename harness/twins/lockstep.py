@@ -87,6 +87,7 @@ class Lockstep:
         self.judged: list[tuple[Result, Measure]] = []
         self.faults: list[Fault] = []
         self.remarks: list[str] = []
+        self.on_step: Callable[[int], None] = lambda _: None  # is told each operation's position
         for value in second.recording.leaves.keys() & second.recording.data:
             self.settle(value, 0)
 
@@ -99,6 +100,7 @@ class Lockstep:
 
     def step(self, operation: Operation) -> None:
         second, recording = self.second, self.second.recording
+        self.on_step(operation.position)
         if operation.draws and (adopted := self.draws.adopt(operation)):
             self.overwrite(operation.outputs[0], [adopted[0]], adopted[1])
             return

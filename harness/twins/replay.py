@@ -17,10 +17,11 @@ class Replay:
     def __init__(
         self, recording: Recording, precision: str, given: Mapping[Value, Array] | None = None
     ) -> None:
-        self.recording, self.precision, self.given = recording, precision, given or {}
+        self.recording, self.precision, self.given = recording, precision, dict(given or {})
         self.wide = precision == "float32"
         self.values: dict[Value, Array] = dict(self.given)
         self.diverted: dict[Operation, dict[Value, Array]] = {}  # inputs that one reads otherwise
+        self.pinned: dict[Value, Array] = {}  # results that a probe puts in place of their own
         self.inexact: set[Value] = set()  # constants that float32 has rounded beyond recall
         weights = {weight.before for weight in recording.weights.values()}
         for value, array in recording.leaves.items():
@@ -58,6 +59,7 @@ class Replay:
         for operation in operations:
             own = self.diverted.get(operation, {})
             self.values |= self.compute(operation, [own.get(v, self[v]) for v in operation.inputs])
+            self.values |= {v: self.pinned[v] for v in operation.outputs if v in self.pinned}
         return self
 
     def rerun(

@@ -172,10 +172,13 @@ def trains(weight: Weight, recording: Recording) -> bool:
 
 def judge_gradients(outcome: Outcome, to_the_end: bool) -> None:
     sweep, first, second = outcome.sweep, outcome.sweep.first, outcome.sweep.second
+    scale = second.recording.loss_scale / first.recording.loss_scale
 
     def gradient(side: int, weight: Weight) -> Array | None:
         replay = (first, second)[side]
-        return replay[weight.gradient or 0] if trains(weight, replay.recording) else None
+        if not trains(weight, replay.recording):
+            return None
+        return replay[weight.gradient or 0] if side or scale == 1 else first[weight.gradient or 0] * scale
 
     for result in input_gradients(sweep):
         sweep.require(result)
@@ -186,6 +189,7 @@ def judge_gradients(outcome: Outcome, to_the_end: bool) -> None:
         may_penalize = not plainly_equal(a, b, sweep.precision)
     for pair in reversed(outcome.parameters):
         match = match_of(pair, lambda term: [term.weights[0].gradient], total)
+        match = match if scale == 1 else scaled(match, scale)
         matches = [match, penalized(match, pair, sweep)] if may_penalize else [match]
         quantity = f"gradient of {pair.names[0][0]}"
         match = sweep.require(Result("backward", quantity, matches, pair.names))
@@ -197,6 +201,10 @@ def judge_gradients(outcome: Outcome, to_the_end: bool) -> None:
         for weight in pair.second.weights:  # so that the optimizers get the very same gradients
             if weight.gradient is not None:
                 sweep.overwrite(weight.gradient, list(match.first), expected)
+
+
+def scaled(match: Match, factor: float) -> Match:
+    return match._replace(expected=lambda arrays: factor * match.expected(arrays))
 
 
 def excess_penalty(expected: Array, got: Array, weight: Array) -> float:

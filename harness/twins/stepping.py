@@ -4,7 +4,7 @@ from ..recording.recording import Array, Recording, Value
 from .locate import Locator
 from .lockstep import Lockstep
 from .pool import Pool
-from .results import Outcome, Rules, final, judge_outputs, operations_of, total
+from .results import Outcome, Rules, final, judge_outputs, operations_of, start_of_update, total
 from .rounding import largest
 
 SMALL_STEP = 1e-3  # the most that a weight moves
@@ -33,6 +33,17 @@ def next_weights(outcome: Outcome) -> tuple[dict[str, Array], dict[str, Array]]:
         weight, *others = pair.second.weights
         weights[1][weight.name] = total([pair.arrange(sums), *(-second[final(w)] for w in others)])
     return weights
+
+
+def moves_weights(outcome: Outcome) -> bool:
+    """Whether either side's update changed anything. True if there is nothing to change."""
+    steps = (
+        (replay[final(weight)] != replay[start_of_update(weight)]).any()
+        for replay in (outcome.sweep.first, outcome.sweep.second)
+        for weight in replay.recording.weights.values()
+        if weight.after_update is not None
+    )
+    return not outcome.parameters or any(steps)
 
 
 def after_a_small_step(outcome: Outcome, rules: Rules) -> Outcome | None:

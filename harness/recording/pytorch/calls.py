@@ -13,7 +13,7 @@ from ...causes.readers.pytorch.layers import read_call
 from ...causes.readers.pytorch.losses import read_loss
 from ...names import name_of
 from ...siblings import load_port, ports
-from ..nests import found_in
+from ..nests import flattened, found_in
 from ..recording import Call, Held, Place, Spec, Value
 from ..source_lines import running_frames, users_line
 from .dispatch import Dispatch, key_of
@@ -29,16 +29,33 @@ class Calls(TorchFunctionMode):
         self.stack: list[tuple[str, nn.Module]] = []
         self.sealed = 0  # inside a call that is taken whole
         self.last_layer = "the input"
+        self.in_python = False  # while a function runs that Python has called
         self.weights = {key_of(t): (name, t) for name, t in weights.items() if t.numel()}
 
     @contextmanager
     def watching(self, model: nn.Module) -> Iterator[None]:
         with ExitStack() as hooks:
+            hooks.callback(setattr, self.dispatch, "announce", None)
             for path, module in model.named_modules():
+                if isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
+                    self.dispatch.announce = self.name_in_script
+                    continue
                 hooks.enter_context(module.register_forward_pre_hook(partial(self.enter, path)))
                 hooks.enter_context(module.register_forward_hook(self.leave, prepend=True))
             with self:
                 yield
+
+    def name_in_script(self, name: str, tensors: list[Tensor]) -> None:
+        """TorchScript calls no Python, so its operations go by the weights that they read."""
+        recording = self.recording
+        if self.in_python or self.sealed or recording.stage == "backward":
+            return
+        known = (self.weights.get(key_of(tensor)) for tensor in tensors)
+        if weight := next(filter(None, known), None):
+            self.last_layer = weight[0].rpartition(".")[0] or weight[0]
+            recording.place = Place(Call(f"{self.last_layer} ({name})"))
+        else:
+            recording.place = Place(Call(f"{name} after {self.last_layer}"))
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
@@ -55,7 +72,7 @@ class Calls(TorchFunctionMode):
             if self.sealed == 1:
                 self.begin("", list(found_in(args, Tensor)))
 
-    def leave(self, module: nn.Module, _args: Any, output: Any) -> None:
+    def leave(self, module: nn.Module, args: Any, output: Any) -> None:
         if spec := ports.label_of(module):
             if spec["kind"] == "batch_norm" and not module.training:
                 spec["trains_on"] = "running"
@@ -69,13 +86,20 @@ class Calls(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, name = kwargs or {}, name_of(function)
+        outer, self.in_python = self.in_python, True
+        try:
+            return self.call(function, args, kwargs or {})
+        finally:
+            self.in_python = outer
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        name = name_of(function).partition(".")[0]  # an exported model calls "linear.default"
         if name == "__get__":  # a property, such as x.T
             name = function.__self__.__name__  # type: ignore[attr-defined]
         if self.recording.stage == "loss":
             self.recording.loss_spec = self.recording.loss_spec or read_loss(function, kwargs)
         only_asks = name in ("shape", "size", "dim", "ndim", "dtype", "device", "requires_grad")
-        if self.sealed or only_asks or self.recording.stage == "loss":
+        if self.sealed or only_asks or self.recording.stage != "forward":
             return function(*args, **kwargs)
         tensors = list(found_in([args, kwargs], Tensor))
         self.begin(name.strip("_"), tensors)
@@ -86,7 +110,7 @@ class Calls(TorchFunctionMode):
         else:
             result = function(*args, **kwargs)
         self.recording.place.call.cuts_gradient = differentiable and name in ("detach", "data")
-        self.end(read_call(function, args, kwargs), args[0] if name == "__setitem__" else result)
+        self.end(read_call(getattr(function, "overloadpacket", function), args, kwargs), args[0] if name == "__setitem__" else result)
         return result
 
     def begin(self, function: str, tensors: list[Tensor]) -> None:
@@ -151,6 +175,18 @@ class Calls(TorchFunctionMode):
             return Held(name, tuple(own.shape), tuple(range(own.ndim)))
         is_transposed = tensor.ndim == 2 and tensor.shape == own.shape[::-1]
         return Held(name, tuple(own.shape), (1, 0)) if is_transposed else None
+
+    def note_outputs(self, output: Any) -> dict[str, Tensor]:
+        """The tensors that the model returned, by their paths."""
+        tensors, others = {}, self.recording.other_outputs
+        for path, thing in flattened(output).items():
+            if isinstance(thing, Tensor):
+                tensors[path] = thing
+                self.watch_gradient(self.dispatch.keep(thing), thing)
+            elif (path or name_of(thing)) not in others:
+                others.append(path or name_of(thing))
+        self.claim(list(tensors.values()))
+        return tensors
 
     def watch_gradient(self, value: Value, tensor: Tensor) -> None:
         def note(gradient: Tensor | None) -> None:

@@ -5,7 +5,8 @@ each storage that has a current value here. Reading through a window is a `view`
 and writing through one makes a new value.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -102,17 +103,40 @@ class Dispatch(TorchDispatchMode):
         self.recording, self.earlier = recording, earlier  # as the step before left them
         self.storages: dict[Any, Storage] = {}
         self.paused = False  # while this class works with tensors itself
+        self.announce: Callable[[str, list[Tensor]], None] | None = None  # before each operation
         self.random: set[Value] = set()  # the values that come from draws alone
+
+    @contextmanager
+    def unseen(self) -> Iterator[None]:
+        paused, self.paused = self.paused, True
+        try:
+            yield
+        finally:
+            self.paused = paused
+
+    def keep(self, tensor: Tensor) -> Value:
+        """A result's value. Its real numbers are kept too."""
+        value = self.value(tensor)
+        with self.unseen():
+            self.recording.real[value] = to_array(tensor).copy()
+        return value
+
+    def note_finite(self, tensor: Tensor, name: str) -> None:
+        with self.unseen():
+            if not np.isfinite(to_array(tensor)).all():
+                self.recording.not_finite.append(name)
+
+    def is_dense(self, gradient: Tensor, name: str) -> bool:
+        if gradient.layout != torch.strided:
+            self.recording.refuse(f"{name} has a sparse gradient: set sparse=False")
+        return gradient.layout == torch.strided
 
     def value(self, tensor: Tensor) -> Value:
         """The value that a tensor holds now."""
-        paused, self.paused = self.paused, True
-        try:
+        with self.unseen():
             if not tensor.numel():
                 return self.recording.leaf(to_array(tensor))
             storage, window = self.storage(tensor), Window.of(tensor)
-        finally:
-            self.paused = paused
         if window == storage.window:
             return storage.value
         if window not in storage.views:
@@ -191,14 +215,15 @@ class Dispatch(TorchDispatchMode):
             result = operator(*args, **kwargs)
             if all(key_of(view) in self.storages for view in found_in(result, Tensor)):
                 return result
+        if self.announce:
+            self.announce(name, tensors)
         return self.record(name, operator, args, kwargs)
 
     def draw(self, kind: str, shape: Sequence[int], dtype: torch.dtype | None) -> Tensor:
         dtype = dtype or torch.get_default_dtype()
         value, numbers = self.recording.draw(kind, tuple(shape), str(dtype).removeprefix("torch."))
-        self.paused = True
-        tensor = torch.tensor(numbers, dtype=dtype)
-        self.paused = False
+        with self.unseen():
+            tensor = torch.tensor(numbers, dtype=dtype)
         self.hold(tensor, value)
         self.random.add(value)
         return tensor
@@ -240,6 +265,7 @@ class Dispatch(TorchDispatchMode):
                     f"{recording.place.call.name} draws random numbers and branches on them in "
                     "Python, so one run does not show all it can do: choose with torch.where"
                 )
+            recording.note_read_out(inputs, is_truth=isinstance(result, bool))
             return result
         results = [(tensor.shape, dtype_of(tensor)) for tensor in (*made, *written)]
         moves = name == "clone"

@@ -1,37 +1,56 @@
 """Runs a user's PyTorch model, loss and optimizer, and records what they compute."""
 
+import contextlib
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor, nn
 
-from ...causes.readers.pytorch.optimizers import read_optimizer
 from ...names import name_of
 from ...siblings import ports
 from ..nests import arguments_for, flattened, found_in, mapped
-from ..recording import Array, Call, Place, Recording, Task, Weight
+from ..own_step import Step, finish
+from ..recording import Array, Call, Place, Recording, Task, Value, Weight
 from ..side import IMAGE_SIDES, Side
-from .calls import Calls, build
+from .calls import Calls
 from .dispatch import Dispatch, Storage, to_array
-from .hooks import accumulate, gradient_hooks, held_back
-from .snapshot import Borrower
+from .obstacles import argument_obstacles, training_obstacles
+from .own_step import StepCalls
+from .snapshot import Borrower, uncompiled
+from .updates import backward, groups_of, update
 
 
 class PyTorchSide(Side):
     framework = "torch"
 
     def __init__(
-        self, model: nn.Module, argument: str, loss: Any = None, optimizer: Any = None
+        self,
+        model: Any,
+        argument: str,
+        loss: Any = None,
+        optimizer: Any = None,
+        scheduler: Any = None,
+        step: Step | None = None,
     ) -> None:
-        super().__init__(model, argument)
-        if isinstance(model, torch.jit.ScriptModule):
-            raise self.refusal("a TorchScript module: pass the module that it was made from")
-        if isinstance(loss, type) or not (loss is None or callable(loss)):
-            raise self.refusal(f"{name_of(loss)} as a loss: pass an object such as nn.MSELoss()")
-        if not (optimizer is None or isinstance(optimizer, optim.Optimizer)):
-            raise self.refusal(f"{name_of(optimizer)} as the optimizer of a PyTorch model")
-        self.loss, self.optimizer = loss, optimizer
+        if isinstance(model, torch.export.ExportedProgram):
+            model = model.module()
+        self.as_given = model  # a compiled one is recorded as written, and run once as compiled
+        super().__init__(dict(model.named_children()).get("_orig_mod", model), argument)
+        for obstacle in argument_obstacles(loss, optimizer, scheduler):
+            raise self.refusal(obstacle)
+        given = [model, loss, optimizer, scheduler, *((step.function, *step.state) if step else ())]
+        self.borrower = Borrower(given, keeps_gradients=step is not None)
+        self.optimizers = [] if optimizer is None else [optimizer]
+        if step:
+            weights = set(model.parameters())
+            found = self.borrower.optimizers
+            self.optimizers = [x for x in found if not weights.isdisjoint(groups_of(x))]
+            optimizer = next(iter(self.optimizers), None)
+            loss = next((x for x in self.borrower.owners if name_of(x).endswith("Loss")), None)
+        self.loss, self.optimizer, self.scheduler, self.step = loss, optimizer, scheduler, step
+        self.schedulers = [x for x in self.borrower.schedulers if x.optimizer in self.optimizers]
         own = self.tensors(with_others=False).values()
         if any(map(nn.parameter.is_lazy, own)):
             raise self.refusal("a lazy module that has no weights yet: call the model once first")
@@ -39,17 +58,11 @@ class PyTorchSide(Side):
         self.dtype = floats[0] if floats else ""
         self.device = next((str(t.device) for t in own if not t.is_cpu), "cpu")
         self.versions = {"torch": str(torch.__version__)}
-        self.loss_name = None if loss is None else name_of(loss)
-        self.optimizer_name = None if optimizer is None else name_of(optimizer)
-        self.borrower = Borrower(
-            [model, *([loss] if isinstance(loss, nn.Module) else [])], optimizer
-        )
+        otherwise = step.name if step else None
+        self.loss_name = otherwise if loss is None else name_of(loss)
+        self.optimizer_name = otherwise if optimizer is None else name_of(optimizer)
         self.storages: dict[Any, Storage] = {}  # as the last step left them
-        self.schedulers = self.borrower.schedulers
-        if self.schedulers:
-            self.schedule = "scheduler was followed for these steps only"
-        elif optimizer is not None and "initial_lr" in optimizer.param_groups[0]:
-            self.schedule = "scheduler was not stepped, so its current rate was used"
+        self.accumulates = False  # whether its function takes several batches to a step
 
     def tensors(self, with_others: bool = True) -> dict[str, Tensor]:
         """The parameters and buffers, then any other tensors of the model, loss and optimizer."""
@@ -63,17 +76,14 @@ class PyTorchSide(Side):
         if with_others and isinstance(self.loss, nn.Module):
             others += self.loss.named_parameters("loss")
         if with_others:
-            others += ((f"the optimizer's parameter {n}", t) for n, t in enumerate(self.groups()))
+            held = groups_of(*self.optimizers)
+            others += ((f"the optimizer's parameter {n}", t) for n, t in enumerate(held))
         known = set(named.values())
         for name, tensor in others:
             if tensor not in known:
                 named[name] = tensor
                 known.add(tensor)
         return named
-
-    def groups(self) -> dict[Tensor, dict[str, Any]]:
-        groups = self.optimizer.param_groups if self.optimizer else ()
-        return {tensor: group for group in groups for tensor in group["params"]}
 
     def guessed_shapes(self) -> list[tuple[int, ...]]:
         parts = list(self.model.modules())
@@ -82,50 +92,97 @@ class PyTorchSide(Side):
         return [*images, *((w.shape[-1],) for w in self.model.parameters() if w.ndim)]
 
     def obstacles(self, task: Task) -> list[str]:
-        found, weights = super().obstacles(task), set(self.model.parameters())
-        if task.update and weights and weights.isdisjoint(self.groups()):
-            found.append(
-                f"the optimizer {self.optimizer_name} holds another model's weights: "
-                "make one from this model's"
-            )
-        return found
+        return [*super().obstacles(task), *training_obstacles(self, task)]
 
     def assign(self, name: str, array: Array) -> None:
         tensor = self.tensors()[name]
         with torch.no_grad():
             tensor.copy_(torch.tensor(np.ascontiguousarray(array)).reshape(tensor.shape))
 
-    def call(self, x: Any) -> Any:
-        args, kwargs = arguments_for(self.model.forward, x)
-        return self.model(*args, **kwargs)
+    def call(self, model: nn.Module, x: Any) -> Any:
+        is_script = isinstance(model, torch.jit.ScriptModule)  # which has no Python signature
+        args, kwargs = arguments_for(any_arguments if is_script else self.model.forward, x)
+        return model(*args, **kwargs)
+
+    def set_mode(self, training: bool) -> None:
+        """What the user has put in eval() stays so. An exported model has one mode only."""
+        parts = [part for part in self.model.modules() if hasattr(part, "training")]
+        resting = [part for part in parts if self.model.training and not part.training]
+        with contextlib.suppress(NotImplementedError):
+            self.model.train(training)
+        for part in resting:
+            part.training = False
 
     def predict(self, x: Any) -> dict[str, Array]:
         with self.borrower.borrowed(), torch.no_grad():
-            self.model.eval()
-            outputs = self.call(mapped(lambda _, array: torch.tensor(array), self.typed(x)))
-            return {k: to_array(t) for k, t in flattened(outputs).items() if isinstance(t, Tensor)}
+            self.set_mode(training=False)
+            x = mapped(lambda _, array: torch.tensor(array), self.typed(x))
+            outputs = flattened(self.call(self.as_given, x))
+            return {k: to_array(t) for k, t in outputs.items() if isinstance(t, Tensor)}
 
     def run(self, task: Task) -> Recording:
-        recording, goes_on = Recording(task), task.resumes
-        dispatch = Dispatch(recording, self.storages if goes_on else {})
-        with self.borrower.borrowed(resume=goes_on), torch.set_grad_enabled(task.differentiates):
-            resting = [m for m in self.model.modules() if self.model.training and not m.training]
-            if not goes_on:
-                self.model.train(task.training)
-            for module in resting:  # what the user has put in eval() stays so
-                module.training = False
+        recording = Recording(task)
+        dispatch = Dispatch(recording, self.storages if task.resumes else {})
+        with self.borrower.borrowed(task.resumes), torch.set_grad_enabled(task.differentiates):
+            if not task.resumes:
+                self.set_mode(task.training)
+            weights = {}
             for name, tensor in self.tensors().items():
                 if tensor.is_floating_point() and tensor.layout == torch.strided:
                     trains = isinstance(tensor, nn.Parameter) and tensor.requires_grad
                     recording.weights[name] = Weight(name, dispatch.value(tensor), trains)
-            with dispatch:
-                self.one_pass(task, dispatch)
-        self.storages, dispatch.earlier = dispatch.storages if task.update else {}, {}
+                    weights[name] = tensor
+            with uncompiled(), torch.jit.optimized_execution(False), dispatch:
+                if self.step and task.update:
+                    self.own_step(self.step, dispatch, weights)
+                else:
+                    self.one_pass(task, Calls(dispatch, weights))
+        recording.changes_state = any(w.after_forward for w in recording.weights.values())
+        self.storages = dispatch.storages if task.training or recording.changes_state else {}
+        dispatch.earlier = {}
         return recording
 
-    def one_pass(self, task: Task, dispatch: Dispatch) -> None:
-        recording, tensors, starts = dispatch.recording, self.tensors(), list[Tensor]()
-        calls = Calls(dispatch, {name: tensors[name] for name in recording.weights})
+    def held_now(self, dispatch: Dispatch) -> dict[str, Value]:
+        """Each weight's value. A new tensor may have taken an old one's name."""
+        tensors, weights = self.tensors(), dispatch.recording.weights
+        return {k: dispatch.value(tensors[k]) if k in tensors else w.before for k, w in weights.items()}
+
+    def own_step(self, step: Step, dispatch: Dispatch, weights: dict[str, Tensor]) -> None:
+        recording, task = dispatch.recording, dispatch.recording.task
+        calls = StepCalls(dispatch, weights, self.loss_name or "", self.optimizer_name or "")
+
+        def enter(named: dict[str, Value], path: str, array: Array) -> Tensor:
+            is_whole = named is recording.targets and array.dtype.kind in "iu"
+            tensor = self.given(array, dispatch, torch.int64 if is_whole else None)
+            named[path] = dispatch.value(tensor)
+            return tensor
+
+        batch = [mapped(partial(enter, recording.inputs), self.typed(task.x))]
+        batch.append(mapped(partial(enter, recording.targets), task.y))
+        counts = [scheduler.last_epoch for scheduler in self.schedulers]
+        with calls.following(self.model, self.optimizers):
+            step.function(*batch, *self.sample_weights(dispatch))
+        calls.seen.ends = self.held_now(dispatch)
+        self.accumulates = finish(recording, calls.seen, task.resumes and self.accumulates)
+        for name, tensor in weights.items():
+            if tensor.requires_grad:
+                dispatch.note_finite(tensor, f"the new {name}")
+        has_stepped = any(w.after_update not in (None, w.before) for w in recording.weights.values())
+        for scheduler, count in zip(self.schedulers, counts, strict=True):
+            if has_stepped and scheduler.last_epoch == count:
+                recording.refuse(
+                    f"its function does not step its {name_of(scheduler)}, so the schedule would go "
+                    "unchecked: call scheduler.step() in it, or use an optimizer with no scheduler"
+                )
+
+    def sample_weights(self, dispatch: Dispatch) -> list[Any]:
+        """The third argument of a loss or a training function, if there is one."""
+        if (weights := dispatch.recording.task.sample_weight) is None:
+            return []
+        return [mapped(lambda _, array: self.given(array * 1.0, dispatch), weights)]
+
+    def one_pass(self, task: Task, calls: Calls) -> None:
+        recording, dispatch, starts = calls.recording, calls.dispatch, list[Tensor]()
 
         def enter(path: str, array: Array) -> Tensor:
             tensor = self.given(array, dispatch)
@@ -139,19 +196,12 @@ class PyTorchSide(Side):
 
         x = mapped(enter, self.typed(task.x))
         with calls.watching(self.model):
-            output = self.call(x)
-        outputs = {}
-        for path, thing in flattened(output).items():
-            if isinstance(thing, Tensor):
-                outputs[path], recording.outputs[path] = thing, dispatch.value(thing)
-                calls.watch_gradient(recording.outputs[path], thing)
-                note_real(dispatch, thing)
-            else:
-                recording.other_outputs.append(path or name_of(thing))
-        tensors = self.tensors()  # a new tensor may have taken an old one's name
-        for name, weight in recording.weights.items():
-            if name in tensors and (value := dispatch.value(tensors[name])) != weight.before:
-                weight.after_forward = value
+            output = self.call(self.model, x)
+        outputs = calls.note_outputs(output)
+        recording.outputs = {path: dispatch.value(tensor) for path, tensor in outputs.items()}
+        for name, value in self.held_now(dispatch).items():
+            if value != recording.weights[name].before:
+                recording.weights[name].after_forward = value
         recording.stage = "loss"
         recording.place = Place(Call(f"the loss ({self.loss_name})"))
         ends, seeds = [], []
@@ -165,15 +215,18 @@ class PyTorchSide(Side):
                     ends.append(tensor)
                     seeds.append(self.given(seed, dispatch, tensor.dtype))
         if task.differentiates and any(end.requires_grad for end in ends):
-            self.backward(ends, seeds, starts, dispatch)
+            tensors = self.tensors()
+            trained = {tensors[name]: w for name, w in recording.weights.items() if w.trainable}
+            trained = backward(ends, seeds, starts, trained, dispatch)
+            if task.update:
+                update(self.optimizer, self.scheduler, trained, dispatch)
 
     def given(self, array: Array, dispatch: Dispatch, dtype: torch.dtype | None = None) -> Tensor:
         """A part of the batch, as a tensor."""
-        dispatch.paused = True
         if dtype is None and array.dtype.kind == "f":
             dtype = getattr(torch, self.dtype)
-        tensor = torch.tensor(array, dtype=dtype).contiguous()
-        dispatch.paused = False
+        with dispatch.unseen():
+            tensor = torch.tensor(array, dtype=dtype).contiguous()
         dispatch.recording.data.add(dispatch.value(tensor))
         return tensor
 
@@ -188,9 +241,9 @@ class PyTorchSide(Side):
                 recording.targets[path] = dispatch.value(tensor)
                 return tensor
 
-            y = mapped(target, task.y)
+            y, weights = mapped(target, task.y), self.sample_weights(dispatch)
             with calls:
-                terms = self.loss(output, y)
+                terms = self.loss(output, y, *weights)
             recording.loss_terms = terms.numel()
             return terms.sum() if terms.ndim else terms
 
@@ -205,78 +258,16 @@ class PyTorchSide(Side):
                     raise
         total = attempt(None) if total is None else total
         calls.claim(total)
-        recording.loss = dispatch.value(total)
+        recording.loss = dispatch.keep(total)
         recording.loss_spec = ports.label_of(self.loss) or recording.loss_spec
-        note_real(dispatch, total)
         outputs = found_in(output, Tensor)
         if not total.requires_grad and any(tensor.requires_grad for tensor in outputs):
             recording.refuse(f"the loss {self.loss_name} has no gradient: compute it with PyTorch")
         return total
 
-    def backward(
-        self, ends: list[Tensor], seeds: list[Tensor], starts: list[Tensor], dispatch: Dispatch
-    ) -> None:
-        """With an update, the gradients are taken before their hooks, which count as part of it."""
-        recording, tensors = dispatch.recording, self.tensors()
-        trained = {tensors[name]: w for name, w in recording.weights.items() if w.trainable}
-        recording.stage = "backward"
-        with held_back([gradient_hooks(tensor)[0] for tensor in trained]):
-            found = torch.autograd.grad(ends, [*trained, *starts], seeds, allow_unused=True)
-        gradients = {t: g for t, g in zip(trained, found, strict=False) if g is not None}
-        for tensor, gradient in gradients.items():
-            if gradient.layout != torch.strided:
-                recording.refuse(f"{trained[tensor].name} has a sparse gradient: set sparse=False")
-                return
-            trained[tensor].gradient = dispatch.value(gradient)
-            note_finite(dispatch, gradient, f"the gradient of {trained[tensor].name}")
-        if recording.task.update:
-            recording.stage = "update"
-        for tensor, gradient in reversed(gradients.items()):
-            if recording.task.update or any(gradient_hooks(tensor)):
-                recording.place = Place(Call(f"the hook on {trained[tensor].name}"))
-                accumulate(tensor, gradient)
-                if not recording.task.update and tensor.grad is not None:
-                    trained[tensor].gradient = dispatch.value(tensor.grad)
-        if recording.task.update:
-            self.update({tensor: trained[tensor] for tensor in gradients}, dispatch)
 
-    def update(self, trained: dict[Tensor, Weight], dispatch: Dispatch) -> None:
-        assert self.optimizer
-        recording, optimizer, groups = dispatch.recording, self.optimizer, self.groups()
-        recording.place = Place(Call(f"the optimizer ({self.optimizer_name})"))
-        stepped = {tensor: weight for tensor, weight in trained.items() if tensor in groups}
-
-        def read(*_: Any) -> None:
-            dispatch.paused = True
-            for tensor, weight in stepped.items():
-                weight.optimizer = read_optimizer(optimizer, groups[tensor])
-                if recording.task.step == 1 and (state := optimizer.state.get(tensor)):
-                    weight.state = build.slots(optimizer, tensor)
-                    weight.earlier_steps = int(state.get("step", bool(weight.state)))
-            dispatch.paused = False
-
-        read()
-        with optimizer.register_step_pre_hook(read):  # after the user's, which may change it
-            optimizer.step()
-        for tensor, weight in stepped.items():
-            weight.after_update = dispatch.value(tensor)
-            note_finite(dispatch, tensor, f"the new {weight.name}")
-            if tensor.grad is not None:
-                weight.hooked_gradient = dispatch.value(tensor.grad)
-
-
-def note_real(dispatch: Dispatch, tensor: Tensor) -> None:
-    value = dispatch.value(tensor)
-    dispatch.paused = True
-    dispatch.recording.real[value] = to_array(tensor).copy()
-    dispatch.paused = False
-
-
-def note_finite(dispatch: Dispatch, tensor: Tensor, name: str) -> None:
-    dispatch.paused = True
-    if not np.isfinite(to_array(tensor)).all():
-        dispatch.recording.not_finite.append(name)
-    dispatch.paused = False
+def any_arguments(*args: Any, **kwargs: Any) -> None:
+    """A signature that takes a tuple by position and a dict by name."""
 
 
 SIDE = PyTorchSide

@@ -3,9 +3,9 @@
 A deep copy of the model would not do: a loss or hook that closes over it would see the original.
 """
 
-from collections import OrderedDict, defaultdict
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,29 +13,36 @@ from torch import Tensor, nn, optim
 from torch.autograd import grad_mode
 from torch.optim.lr_scheduler import LRScheduler
 
-from .hooks import hooks_of, within_reach
+from ..closures import CONTAINERS, Contents, within_reach
+from .hooks import hooks_of
 
-CONTAINERS = (dict, OrderedDict, defaultdict, list, set)
+HOLDERS = nn.Module, optim.Optimizer, LRScheduler, torch.amp.GradScaler
 
 
 class State:
     """What some objects hold at this moment: attributes, containers to any depth, and tensors."""
 
-    def __init__(self, owners: list[Any]) -> None:
-        self.contents: list[tuple[Any, Any]] = []
-        self.tensors: dict[Tensor, tuple[Tensor, bool, Tensor | None]] = {}
-        waiting: list[Any] = [vars(owner) for owner in owners]
-        seen = set()
+    def __init__(self, owners: list[Any], others: list[Any]) -> None:
+        """`others` are the functions, containers and tensors that the user's code reaches."""
+        self.scripts = {
+            module: (module.training, dict(module.named_buffers(recurse=False)))
+            for module in owners
+            if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "training")
+        }
+        waiting: list[Any] = [*map(vars, owners), *others]
+        waiting += ([*m.parameters(False), *m.buffers(False)] for m in self.scripts)
+        found: dict[int, Any] = {}
         while waiting:
-            thing = waiting.pop()
-            if type(thing) in CONTAINERS and id(thing) not in seen:
-                seen.add(id(thing))
-                self.contents.append((thing, thing.copy()))
-                waiting += thing.values() if isinstance(thing, dict) else thing
-            elif type(thing) is tuple:
-                waiting += thing
-            elif isinstance(thing, Tensor) and is_swappable(thing):
-                self.tensors[thing] = thing.data, thing.requires_grad, thing.grad
+            if id(thing := waiting.pop()) not in found:
+                found[id(thing)] = thing
+                if type(thing) in (*CONTAINERS, tuple):
+                    waiting += thing.values() if isinstance(thing, dict) else thing
+        self.contents = Contents([*(x for x in found.values() if not callable(x)), *others])
+        self.tensors: dict[Tensor, tuple[Tensor, bool, Tensor | None]] = {
+            x: (x.data, x.requires_grad, x.grad)
+            for x in found.values()
+            if isinstance(x, Tensor) and is_swappable(x)
+        }
 
     def on_cpu_copies(self) -> "State":
         for tensor, (data, trains, _) in self.tensors.items():
@@ -43,9 +50,10 @@ class State:
         return self
 
     def restore(self, gradients: bool) -> None:
-        for container, content in self.contents:
-            container.clear()
-            (container.extend if type(container) is list else container.update)(content)
+        self.contents.restore()
+        for module, (training, buffers) in self.scripts.items():  # which are held outside Python
+            for name, value in {"training": training, **buffers}.items():
+                setattr(module, name, value)
         for tensor, (data, trains, gradient) in self.tensors.items():
             tensor.grad = None  # which must never be on another device than the data
             tensor.data, tensor.requires_grad = data, trains
@@ -57,32 +65,62 @@ def is_swappable(tensor: Tensor) -> bool:
 
 
 class Borrower:
-    """Also borrows what the hooks reach: a scheduler that one steps, or an averaged model."""
+    """Also borrows what functions and hooks reach: a scheduler, an averaged model, a counter."""
 
-    def __init__(self, modules: list[nn.Module], optimizer: optim.Optimizer | None) -> None:
-        given: list[Any] = [part for module in modules for part in module.modules()]
-        given += filter(None, [optimizer])
-        found = within_reach(hook for owner in given for hook in hooks_of(owner))
-        parts = (part for x in found if isinstance(x, nn.Module) for part in x.modules())
-        self.owners = list(dict.fromkeys([*given, *found, *parts]))
-        self.schedulers = [x for x in found if isinstance(x, LRScheduler)]
+    def __init__(self, given: list[Any], keeps_gradients: bool) -> None:
+        """With `keeps_gradients`, each tensor's `grad` lasts from one step to the next."""
+        reached = within_reach(given, HOLDERS)
+        hooks = [hook for owner in with_parts(reached) for hook in hooks_of(owner)]
+        reached = within_reach([*reached, *hooks], HOLDERS)
+        self.owners, self.keeps_gradients = with_parts(reached), keeps_gradients
+        self.others = [x for x in reached if not isinstance(x, HOLDERS)]
+        self.optimizers = [x for x in self.owners if isinstance(x, optim.Optimizer)]
+        self.schedulers = [x for x in reached if isinstance(x, LRScheduler)]
         self.ours: State | None = None  # as the last loan ended
+
+    def state(self) -> State:
+        return State(self.owners, self.others)
 
     @contextmanager
     def borrowed(self, resume: bool = False) -> Iterator[None]:
         """Starts from copies of the user's state or, with `resume`, where the last loan ended."""
-        theirs = State(self.owners)
-        ours = self.ours if resume and self.ours else State(self.owners).on_cpu_copies()
+        theirs = self.state()
+        ours = self.ours if resume and self.ours else self.state().on_cpu_copies()
         # A copy counts its changes together with the original, and a backward pass that the user
         # has pending would take those for changes to what it has saved.
         with grad_mode._unsafe_preserve_version_counter(tuple(theirs.tensors)):
             try:
-                ours.restore(gradients=False)
-                for owner in self.owners:
-                    for group in owner.param_groups if isinstance(owner, optim.Optimizer) else ():
-                        group.update(dict.fromkeys({"capturable"} & set(group), False))  # GPU only
+                ours.restore(self.keeps_gradients)
+                for group in (group for each in self.optimizers for group in each.param_groups):
+                    group.update(dict.fromkeys({"capturable"} & set(group), False))  # GPU only
                 with torch.inference_mode(False), torch.enable_grad():
                     yield
-                self.ours = State(self.owners)
+                self.ours = self.state()
             finally:
                 theirs.restore(gradients=True)
+
+
+def with_parts(things: list[Any]) -> list[Any]:
+    """The modules, optimizers and schedulers among them, and those that these hold."""
+    owners = {id(x): x for x in things if isinstance(x, HOLDERS)}
+    for owner in (waiting := list(owners.values())):
+        parts: list[Any] = []
+        if isinstance(owner, nn.Module):
+            parts = list(owner.children())
+        elif isinstance(owner, LRScheduler | optim.Optimizer):  # a chain of them, or a wrapper
+            held = [x for value in vars(owner).values() for x in as_list(value)]
+            parts = [x for x in held if isinstance(x, LRScheduler | optim.Optimizer)]
+        waiting += (part for part in parts if id(part) not in owners)
+        owners |= {id(part): part for part in parts}
+    return list(owners.values())
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Compiled code runs as it was written, so that its operations reach the dispatcher."""
+    if "torch._dynamo" not in sys.modules:  # so nothing has been compiled
+        return nullcontext()
+    return torch.compiler.set_stance("force_eager")
