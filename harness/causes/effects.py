@@ -49,11 +49,15 @@ class Effects:
         for entries, start, statistics in self.waiting:
             outputs = []
             for way in (0, 1):
-                given = {recording.weights[name].before: two[way] for name, two in statistics.items()}
+                given = {
+                    recording.weights[name].before: two[way] for name, two in statistics.items()
+                }
                 replay = Replay(recording, precision, given).run(recording.operations)
                 outputs.append({value: replay[value] for value in recording.outputs.values()})
             gap = max(relative_gap(outputs[0][value], outputs[1][value]) for value in outputs[0])
-            text = f"{start} moves the output at inference by {gap:.1e} of its size, after one step."
+            text = (
+                f"{start} moves the output at inference by {gap:.1e} of its size, after one step."
+            )
             describe(entries, text)
 
 
@@ -100,7 +104,7 @@ def consequence(first: Replay, faults: Sequence[Fault], shifts: Shifts) -> str:
     def gap(ends: Iterable[Value | None]) -> float:
         """Of all of them together: a gradient that is only noise has no size of its own."""
         changed = [value for value in ends if value in values]
-        both = [[np.ravel(each[v]) for v in changed] for each in (first.values, values)]  # type: ignore[index]
+        both = [[np.ravel(each[v]) for v in changed] for each in (first.values, values)]
         return relative_gap(*map(np.concatenate, both)) if changed else 0.0
 
     parts = []
@@ -108,8 +112,10 @@ def consequence(first: Replay, faults: Sequence[Fault], shifts: Shifts) -> str:
         parts.append(f"the output by {gap(recording.outputs.values()):.1e} of its size")
     if (loss := recording.loss) in values:
         before, after = float(first[loss].sum()), float(values[loss].sum())
-        by = f"by {abs(after - before):.1e}"
-        parts.append(f"the loss {by if np.isclose(before, after, 1e-3) else f'from {before:.4g} to {after:.4g}'}")
+        if np.isclose(before, after, rtol=1e-3):
+            parts.append(f"the loss by {abs(after - before):.1e}")
+        else:
+            parts.append(f"the loss from {before:.4g} to {after:.4g}")
     if not is_forward and any(fault.stage == "backward" for fault in faults):
         size = gap(weight.gradient for weight in recording.weights.values()) or gap(shifts)
         parts.append(f"the gradients, which make the update, by {size:.1e} of their size")

@@ -37,7 +37,9 @@ def explain_pass(context: Context) -> Blame:
     unpaired = []
     for fault in faults:
         with blaming([fault]):
-            if fault.is_unpaired and (fault.stage == "statistics" or not does_not_train(context, fault)):
+            if fault.is_unpaired and (
+                fault.stage == "statistics" or not does_not_train(context, fault)
+            ):
                 unpaired.append(fault)
     with blaming(in_loss):
         explain_ends(context, forward, in_loss)

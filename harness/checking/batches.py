@@ -83,8 +83,8 @@ def epochs(dataset: Any, name: str) -> Iterator[Batch]:
         parts = as_tuples(item) if isinstance(item, list | tuple) else (item,)
         if not 1 <= len(parts) <= len(Batch._fields):
             raise BadInput(
-                f"{name} gives {len(parts)} things at a time: give (x, y) or (x, y, sample_weight), "
-                "with several inputs as one tuple or dict"
+                f"{name} gives {len(parts)} things at a time: give (x, y) or "
+                "(x, y, sample_weight), with several inputs as one tuple or dict"
             )
         try:
             batch = Batch(*map(as_batch, parts, Batch._fields))

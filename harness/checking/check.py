@@ -77,7 +77,15 @@ def assert_agree(
     __tracebackhide__ = True
     try:
         found = check(
-            first, second, x, y, steps, second_x=second_x, second_y=second_y, training=training, allow=allow
+            first,
+            second,
+            x,
+            y,
+            steps,
+            second_x=second_x,
+            second_y=second_y,
+            training=training,
+            allow=allow,
         )
     except CannotCompare as error:
         raise error.with_traceback(None) from None

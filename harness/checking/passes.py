@@ -112,21 +112,25 @@ class Passes:
             moves, waited = moves + has_moved, 0 if has_moved else waited + 1
             if step >= steps and has_moved and moves >= min(steps, 2):
                 break
-            if waited >= max(LONGEST_WAIT, steps) or (step >= steps and self.first_fault and not self.findings.allow):
+            if waited >= max(LONGEST_WAIT, steps) or (
+                step >= steps and self.first_fault and not self.findings.allow
+            ):
                 if moves or self.first_fault:
                     break
                 raise Halt(f"the updates: no weight has moved on either side in {step} steps")
         [outcome] = earlier
         if runner.updates:
             self.probes.updates(outcome, self.optimizers)
-        if all(fault.stage == "statistics" for fault in outcome.faults) and (steps == 1 or not runner.updates):
+        if all(fault.stage == "statistics" for fault in outcome.faults) and (
+            steps == 1 or not runner.updates
+        ):
             stepped = after_a_small_step(outcome, self.inference.rules)  # as a second step would
             if stepped and stepped.faults:
                 context, fault = Context(self.findings, stepped), stepped.faults[0]
                 context.add("backward", place_of(context, fault), MISPLACED, fault.worst)
 
     def one_pass(self, tasks: list[Task], earlier: list[Outcome]) -> Outcome:
-        """`earlier` holds the pass that this one goes on from, and is emptied to free its memory."""
+        """`earlier` holds the pass that this one goes on from. It is emptied to free memory."""
         runner, is_first = self.runner, not (self.losses or tasks[0].resumes)
         recordings = [runner.record(side, task) for side, task in enumerate(tasks)]
         runner.screen(recordings)

@@ -35,7 +35,9 @@ def report(passes: Passes) -> Report:
         next_step=advice(passes, faults),
         versions=runner.sides[0].versions | runner.sides[1].versions,
         curves=Curves(list(range(steps)), over, losses, {}) if steps > 1 else None,
-        **passes.scores.shown(titles, "Step 1" if runner.training else "Inference", faults, allowed),
+        **passes.scores.shown(
+            titles, "Step 1" if runner.training else "Inference", faults, allowed
+        ),
     )
 
 

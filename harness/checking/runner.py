@@ -1,14 +1,11 @@
 """Records and replays both sides on their own batches, and refuses what cannot be judged."""
 
 import contextlib
-from dataclasses import dataclass
-from typing import Any
 
 from ..causes.findings import Findings
 from ..errors import CannotCompare
 from ..names import abridged
 from ..recording.recording import Array, Recording, Task, Value
-from ..recording.side import Side
 from ..twins.locate import Locator
 from ..twins.lockstep import Lockstep
 from ..twins.pool import Pool
@@ -24,7 +21,9 @@ class Halt(Exception):
 
 
 class Runner:
-    def __init__(self, findings: Findings, batches: Batches, steps: int, training: bool, progress: Progress) -> None:
+    def __init__(
+        self, findings: Findings, batches: Batches, steps: int, training: bool, progress: Progress
+    ) -> None:
         self.findings, self.sides, self.progress = findings, findings.sides, progress
         self.batches, self.steps, self.training = batches, steps, training
         has_optimizers = all(side.optimizer_name for side in self.sides)

@@ -184,7 +184,7 @@ class Recording:
         return value, own
 
     def note_read_out(self, values: Sequence[Value], is_truth: bool) -> None:
-        """Python has taken a number. One that follows from a mask or from ids alone is no matter."""
+        """Python has taken a number. One that follows from masks and ids alone is no matter."""
         operations = self.stretch(values, self.is_float)
         sources = {*values, *(value for operation in operations for value in operation.inputs)}
         if any(self.is_float(value) for value in sources & self.data):

@@ -50,7 +50,11 @@ def nudged(array: Array, _is_input: bool) -> Array:
 
 def borders(recording: Recording) -> tuple[set[Value], set[Value]]:
     """The values that come out of an operation with weights, and those that go into one."""
-    derived, made, taken = {w.before for w in recording.weights.values()}, set[Value](), set[Value]()
+    derived, made, taken = (
+        {w.before for w in recording.weights.values()},
+        set[Value](),
+        set[Value](),
+    )
     for operation in recording.operations:
         if operation.stage != "forward":
             continue
@@ -123,7 +127,9 @@ class LargerValues:
         inputs = set(replay.recording.inputs.values())
         return {v: change(replay[v], replay.recording.unmoved(v) in inputs) for v in values}
 
-    def rerun(self, side: int, ends: set[Value], change: Change, guarded: bool) -> dict[Value, Array]:
+    def rerun(
+        self, side: int, ends: set[Value], change: Change, guarded: bool
+    ) -> dict[Value, Array]:
         replay, entries = self.replays[side], self.entries[side]
         operations = replay.recording.stretch(ends - entries, entries.__contains__)
         read = {value for operation in operations for value in operation.inputs}
@@ -218,7 +224,11 @@ def norm_of(array: Array) -> float:
 
 def are_alike(a: Array, b: Array, within: float) -> bool:
     """By summaries that no arrangement changes."""
-    if a.dtype.kind != "f" or b.dtype.kind != "f" or not math.isclose(norm(a), norm(b), rel_tol=within):
+    if (
+        a.dtype.kind != "f"
+        or b.dtype.kind != "f"
+        or not math.isclose(norm(a), norm(b), rel_tol=within)
+    ):
         return False
     summaries = np.array([[x.min(), x.max(), x.mean()] for x in (a, b)])
     return bool(np.ptp(summaries, axis=0).max() <= within * np.abs(summaries).max())

@@ -74,7 +74,9 @@ def parting_labels(outcome: Outcome) -> list[dict[Value, Array]] | None:
     is_weighted = {replay.recording.task.sample_weight is None for replay in replays}
     if len(is_weighted) > 1 or not np.array_equal(np.sort(a.indices), np.sort(b.indices)):
         return None  # the sides were given different things, which may follow from the labels
-    losses = [r.function(x.value, r.recording.loss or 0) for r, x in zip(replays, (a, b), strict=True)]
+    losses = [
+        r.function(x.value, r.recording.loss or 0) for r, x in zip(replays, (a, b), strict=True)
+    ]
     usual = [float(replay[replay.recording.loss or 0].sum()) for replay in replays]
     most = min(MOST_SHIFTS, max(2, MOST_NUMBERS // (a.indices.size * a.classes)))
     for _, shift in zip(range(int(most)), shifts(a, replays), strict=False):

@@ -178,7 +178,11 @@ def judge_gradients(outcome: Outcome, to_the_end: bool) -> None:
         replay = (first, second)[side]
         if not trains(weight, replay.recording):
             return None
-        return replay[weight.gradient or 0] if side or scale == 1 else first[weight.gradient or 0] * scale
+        return (
+            replay[weight.gradient or 0]
+            if side or scale == 1
+            else first[weight.gradient or 0] * scale
+        )
 
     for result in input_gradients(sweep):
         sweep.require(result)

@@ -110,7 +110,10 @@ class Calls(TorchFunctionMode):
         else:
             result = function(*args, **kwargs)
         self.recording.place.call.cuts_gradient = differentiable and name in ("detach", "data")
-        self.end(read_call(getattr(function, "overloadpacket", function), args, kwargs), args[0] if name == "__setitem__" else result)
+        self.end(
+            read_call(getattr(function, "overloadpacket", function), args, kwargs),
+            args[0] if name == "__setitem__" else result,
+        )
         return result
 
     def begin(self, function: str, tensors: list[Tensor]) -> None:

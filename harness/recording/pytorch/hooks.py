@@ -50,5 +50,3 @@ def hooks_of(owner: Any) -> Iterator[Any]:
     for weight in owner.parameters(recurse=False) if isinstance(owner, nn.Module) else ():
         for hooks in gradient_hooks(weight):
             yield from hooks.values()
-
-

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from ...names import name_of
-from ..nests import flattened, found_in
+from ..nests import found_in
 from ..own_step import Seen
 from ..recording import Call, Place
 from ..source_lines import running_frames, users_line

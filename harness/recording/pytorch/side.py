@@ -132,7 +132,7 @@ class PyTorchSide(Side):
                     trains = isinstance(tensor, nn.Parameter) and tensor.requires_grad
                     recording.weights[name] = Weight(name, dispatch.value(tensor), trains)
                     weights[name] = tensor
-            with uncompiled(), torch.jit.optimized_execution(False), dispatch:
+            with uncompiled(), dispatch:
                 if self.step and task.update:
                     self.own_step(self.step, dispatch, weights)
                 else:
@@ -145,7 +145,9 @@ class PyTorchSide(Side):
     def held_now(self, dispatch: Dispatch) -> dict[str, Value]:
         """Each weight's value. A new tensor may have taken an old one's name."""
         tensors, weights = self.tensors(), dispatch.recording.weights
-        return {k: dispatch.value(tensors[k]) if k in tensors else w.before for k, w in weights.items()}
+        return {
+            k: dispatch.value(tensors[k]) if k in tensors else w.before for k, w in weights.items()
+        }
 
     def own_step(self, step: Step, dispatch: Dispatch, weights: dict[str, Tensor]) -> None:
         recording, task = dispatch.recording, dispatch.recording.task
@@ -153,7 +155,7 @@ class PyTorchSide(Side):
 
         def enter(named: dict[str, Value], path: str, array: Array) -> Tensor:
             is_whole = named is recording.targets and array.dtype.kind in "iu"
-            tensor = self.given(array, dispatch, torch.int64 if is_whole else None)
+            tensor = self.as_tensor(array, dispatch, torch.int64 if is_whole else None)
             named[path] = dispatch.value(tensor)
             return tensor
 
@@ -167,25 +169,27 @@ class PyTorchSide(Side):
         for name, tensor in weights.items():
             if tensor.requires_grad:
                 dispatch.note_finite(tensor, f"the new {name}")
-        has_stepped = any(w.after_update not in (None, w.before) for w in recording.weights.values())
+        has_stepped = any(
+            w.after_update not in (None, w.before) for w in recording.weights.values()
+        )
         for scheduler, count in zip(self.schedulers, counts, strict=True):
             if has_stepped and scheduler.last_epoch == count:
                 recording.refuse(
-                    f"its function does not step its {name_of(scheduler)}, so the schedule would go "
-                    "unchecked: call scheduler.step() in it, or use an optimizer with no scheduler"
+                    f"its function does not step its {name_of(scheduler)}, so the schedule would "
+                    "go unchecked: call scheduler.step() in it, or use an optimizer with no scheduler"
                 )
 
     def sample_weights(self, dispatch: Dispatch) -> list[Any]:
         """The third argument of a loss or a training function, if there is one."""
         if (weights := dispatch.recording.task.sample_weight) is None:
             return []
-        return [mapped(lambda _, array: self.given(array * 1.0, dispatch), weights)]
+        return [mapped(lambda _, array: self.as_tensor(array * 1.0, dispatch), weights)]
 
     def one_pass(self, task: Task, calls: Calls) -> None:
         recording, dispatch, starts = calls.recording, calls.dispatch, list[Tensor]()
 
         def enter(path: str, array: Array) -> Tensor:
-            tensor = self.given(array, dispatch)
+            tensor = self.as_tensor(array, dispatch)
             recording.inputs[path] = value = dispatch.value(tensor)
             if not (task.differentiates and tensor.is_floating_point()):
                 return tensor
@@ -213,7 +217,7 @@ class PyTorchSide(Side):
                 if tensor.requires_grad:
                     seed = task.upstream(path, tuple(tensor.shape))
                     ends.append(tensor)
-                    seeds.append(self.given(seed, dispatch, tensor.dtype))
+                    seeds.append(self.as_tensor(seed, dispatch, tensor.dtype))
         if task.differentiates and any(end.requires_grad for end in ends):
             tensors = self.tensors()
             trained = {tensors[name]: w for name, w in recording.weights.items() if w.trainable}
@@ -221,7 +225,9 @@ class PyTorchSide(Side):
             if task.update:
                 update(self.optimizer, self.scheduler, trained, dispatch)
 
-    def given(self, array: Array, dispatch: Dispatch, dtype: torch.dtype | None = None) -> Tensor:
+    def as_tensor(
+        self, array: Array, dispatch: Dispatch, dtype: torch.dtype | None = None
+    ) -> Tensor:
         """A part of the batch, as a tensor."""
         if dtype is None and array.dtype.kind == "f":
             dtype = getattr(torch, self.dtype)
@@ -237,7 +243,7 @@ class PyTorchSide(Side):
         def attempt(whole: torch.dtype | None) -> Tensor:
             def target(path: str, array: Array) -> Tensor:
                 dtype = whole if whole and array.dtype.kind != "f" else getattr(torch, self.dtype)
-                tensor = self.given(array, dispatch, dtype)
+                tensor = self.as_tensor(array, dispatch, dtype)
                 recording.targets[path] = dispatch.value(tensor)
                 return tensor
 

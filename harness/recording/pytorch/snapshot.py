@@ -5,7 +5,7 @@ A deep copy of the model would not do: a loss or hook that closes over it would 
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -119,8 +119,11 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def uncompiled() -> AbstractContextManager[Any]:
-    """Compiled code runs as it was written, so that its operations reach the dispatcher."""
-    if "torch._dynamo" not in sys.modules:  # so nothing has been compiled
-        return nullcontext()
-    return torch.compiler.set_stance("force_eager")
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Compiled and scripted code runs as it was written, with no operations fused."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
+        if "torch._dynamo" in sys.modules:  # otherwise nothing has been compiled
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield

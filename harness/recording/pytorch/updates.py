@@ -69,7 +69,9 @@ def update(
         scheduler.step()
 
 
-def read_step(optimizer: optim.Optimizer, weights: dict[Tensor, Weight], dispatch: Dispatch) -> None:
+def read_step(
+    optimizer: optim.Optimizer, weights: dict[Tensor, Weight], dispatch: Dispatch
+) -> None:
     """Notes what an optimizer is about to do, as far as its settings and its gradients tell."""
     for tensor, group in groups_of(optimizer).items():
         if (weight := weights.get(tensor)) is None:
