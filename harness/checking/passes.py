@@ -7,6 +7,7 @@ from ..causes.context import Context
 from ..causes.effects import UNREACHED, Effects, describe
 from ..causes.explain import explain_pass
 from ..causes.findings import Where
+from ..causes.layers import unreached_epsilons
 from ..causes.optimizers import Updates
 from ..causes.stretches import place_of
 from ..errors import CannotCompare
@@ -58,6 +59,7 @@ class Passes:
             findings.undecided = findings.undecided or str(halt)
         if inferred:  # last, so that a fault which training shows too is reported with that
             self.explain(Context(findings, inferred))
+            unreached_epsilons(Context(findings, inferred))
         self.optimizers.explain()
         if self.effects.waiting:
             recording = runner.record(0, Task(runner.batches[0][0].x))
@@ -93,7 +95,10 @@ class Passes:
             tasks = self.inference.tasks(self.runner.batches[0], None, resumes=True)
             self.one_pass(tasks, [outcome])  # what a stateful layer keeps shows in its next call
         self.probes.other_inputs(recordings)
-        return outcome if outcome.faults else None
+        if outcome.faults:
+            return outcome
+        unreached_epsilons(Context(self.findings, outcome))
+        return None
 
     def tasks(self, place: int, step: int | None) -> list[Task]:
         runner, resumes = self.runner, step not in (None, 1)

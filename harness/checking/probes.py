@@ -9,7 +9,6 @@ import numpy as np
 
 from ..causes.codes import EDGES
 from ..causes.context import Context
-from ..causes.layers import unreached_epsilons
 from ..causes.optimizers import Updates
 from ..errors import CannotCompare
 from ..recording.nests import flattened, mapped
@@ -52,7 +51,6 @@ class Probes:
             self.one_way |= {key(side, place): place for place in replay.recording.branches}
         if any(fault.stage == "forward" and fault.arrays is None for fault in outcome.faults):
             return
-        unreached_epsilons(Context(runner.findings, outcome))
         for probed in LargerValues(outcome).outcomes():
             self.report(probed, "larger values between the layers")
         if sweep.second.recording.loss in sweep.second.values and (ys := parting_labels(outcome)):

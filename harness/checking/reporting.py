@@ -70,7 +70,7 @@ def advice(passes: Passes, faults: list[Finding]) -> str:
     if not (faults and passes.has_inferred and passes.runner.training):
         return ""
     in_outputs = [f for f in faults if f.stage in ("dtype", "weights", "forward")]
-    if in_outputs and not passes.inference.agrees:
+    if in_outputs and (passes.runner.batches.vary or not passes.inference.agrees):
         return ""
     if any(finding.step is None or finding.stage == "dtype" for finding in in_outputs):
         return ""
