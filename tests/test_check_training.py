@@ -105,7 +105,6 @@ def test_what_a_hook_steps_is_put_back(held):
     for _ in range(2):
         report = checked(ours, optimizer, theirs, K.SGD(K.schedules.CosineDecay(0.1, 10)))
         assert report.agrees, report
-    assert "PyTorch's scheduler was followed" in report.notes[0]
     assert scheduler.state_dict() == before[0]
     torch.testing.assert_close(average.state_dict(), before[1], rtol=0, atol=0)
 

@@ -136,7 +136,7 @@ def test_a_reduction_over_one_sample(reduction, agrees):
 
 def test_a_constraint_that_the_weights_are_far_from():
     first, second = mlp()
-    second.layers[0].kernel.constraint = keras.constraints.MaxNorm(10)
+    second.layers[0].kernel.constraint = lambda weight: ops.clip(weight, -10, 10)
     ours = first, nn.MSELoss(), optim.SGD(first.parameters(), 0.1)
     [finding] = check(ours, (second, "mse", keras.optimizers.SGD(0.1)), X, Y).findings
     assert (finding.stage, finding.probe) == ("update", "larger weights")

@@ -95,11 +95,13 @@ def consequence(first: Replay, faults: Sequence[Fault], shifts: Shifts) -> str:
     if not shifts:
         return "changes the result altogether"
     is_forward = any(fault.stage == "forward" for fault in faults)
-    values = {value: first[value] + shift for value, shift in shifts.items()}
+    values = {value: np.asarray(first[value] + shift) for value, shift in shifts.items()}
     for operation in operations_of(first, "forward", "loss", *([] if is_forward else ["backward"])):
         if not values.keys().isdisjoint(operation.inputs):
             results = first.compute(operation, [values.get(v, first[v]) for v in operation.inputs])
-            values |= {v: x + shifts[v] if v in shifts else x for v, x in results.items()}
+            values |= {
+                v: np.asarray(x + shifts[v]) if v in shifts else x for v, x in results.items()
+            }
 
     def gap(ends: Iterable[Value | None]) -> float:
         """Of all of them together: a gradient that is only noise has no size of its own."""

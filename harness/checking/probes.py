@@ -92,7 +92,7 @@ class Probes:
         """Whether other operations ran. Of several branches, it is not known which has turned."""
         found = False
         for side, (old, new) in enumerate(zip(before, after, strict=True)):
-            if [op.name for op in old.operations] != [op.name for op in new.operations]:
+            if program(old) != program(new):
                 found = True
                 if len(old.branches) == 1:
                     self.turned.add(key(side, old.branches[0]))
@@ -125,6 +125,13 @@ class Probes:
 
 def key(side: int, place: Place) -> tuple[int, str]:
     return side, place.source or place.call.name
+
+
+def program(recording: Recording) -> list[Any]:
+    """Its operations, and the numbers that Python gave them."""
+    numbers = (x for v, x in recording.leaves.items() if not x.ndim and v not in recording.data)
+    names = [operation.name for operation in recording.operations]
+    return [*names, *(() if recording.task.update else map(float, numbers))]
 
 
 def looks_at_gradients(recording: Recording) -> bool:

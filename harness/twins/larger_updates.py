@@ -3,6 +3,8 @@
 import copy
 from dataclasses import replace
 
+import numpy as np
+
 from ..recording.recording import Array, Value
 from .results import Outcome, judge_updates, operations_of, start_of_update
 from .rounding import largest
@@ -46,13 +48,13 @@ def updated_again(outcome: Outcome, changes: list[dict[Value, Array]], penalty: 
     sweep = copy.copy(outcome.sweep)
     sweep.first, sweep.second = replays = [copy.copy(sweep.first), copy.copy(sweep.second)]
     for replay, own in zip(replays, changes, strict=True):
-        replay.values = replay.values | own
+        replay.values = replay.values | {value: np.asarray(array) for value, array in own.items()}
     for pair, excess in outcome.penalties.items():
         side = int(excess > 0)
         for term in [pair.second] if side else pair.first:
             gradient = term.weights[0].gradient or 0
             extra = 2 * abs(excess) * penalty * term.value
-            replays[side].values[gradient] = replays[side][gradient] + extra
+            replays[side].values[gradient] = np.asarray(replays[side][gradient] + extra)
     for replay in replays:
         replay.values |= replay.rerun(operations_of(replay, "update"))
     sweep.faults, sweep.judged = [], []

@@ -36,7 +36,7 @@ def spread(reach: float) -> Change:
     def change(array: Array, is_input: bool) -> Array:
         size = largest(array) or 1
         if is_input:
-            return array * max(reach / size, 1)
+            return np.asarray(array * max(reach / size, 1))
         folded = np.arcsin(np.sin(array * (37 / size))) * (2 / np.pi)
         return np.asarray(reach * folded * np.abs(folded))
 

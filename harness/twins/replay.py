@@ -53,13 +53,13 @@ class Replay:
 
     def compute(self, operation: Operation, inputs: Sequence[Array]) -> dict[Value, Array]:
         results = map(self.widened, operation.kernel(inputs, self.wide))
-        return dict(zip(operation.outputs, results, strict=True))
+        pairs = zip(operation.outputs, results, strict=True)
+        return {value: self.pinned.get(value, result) for value, result in pairs}
 
     def run(self, operations: Iterable[Operation]) -> "Replay":
         for operation in operations:
             own = self.diverted.get(operation, {})
             self.values |= self.compute(operation, [own.get(v, self[v]) for v in operation.inputs])
-            self.values |= {v: self.pinned[v] for v in operation.outputs if v in self.pinned}
         return self
 
     def rerun(

@@ -86,6 +86,9 @@ class Calls(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        is_script = isinstance(function, torch.ScriptMethod | torch.ScriptFunction)
+        if self.dispatch.announce and (is_script or self.dispatch.is_busy):
+            return function(*args, **(kwargs or {}))
         outer, self.in_python = self.in_python, True
         try:
             return self.call(function, args, kwargs or {})

@@ -103,6 +103,7 @@ class Dispatch(TorchDispatchMode):
         self.recording, self.earlier = recording, earlier  # as the step before left them
         self.storages: dict[Any, Storage] = {}
         self.paused = False  # while this class works with tensors itself
+        self.is_busy = False  # while an operation is being recorded
         self.announce: Callable[[str, list[Tensor]], None] | None = None  # before each operation
         self.random: set[Value] = set()  # the values that come from draws alone
 
@@ -194,7 +195,13 @@ class Dispatch(TorchDispatchMode):
     def __torch_dispatch__(
         self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        outer, self.is_busy = self.is_busy, True
+        try:
+            return self.follow(operator, args, kwargs or {})
+        finally:
+            self.is_busy = outer
+
+    def follow(self, operator: Any, args: Any, kwargs: Any) -> Any:
         if self.paused:
             return operator(*args, **kwargs)
         name = operator.overloadpacket.__name__
