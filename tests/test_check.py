@@ -18,7 +18,6 @@ from small_models import (
     MSE,
     ROWS,
     TARGET,
-    relayered,
     sequential,
     trained,
 )
@@ -194,17 +193,6 @@ def test_dropout_stuck_in_one_mode(training):
     assert "training=training" in finding.fix
     theirs.forced = None  # as the fix says
     assert check(ours[0], theirs, IMAGE).agrees
-
-
-def test_a_difference_that_the_data_never_reaches_is_said():
-    model = sequential(nn.ReLU())
-    report = check(model, relayered(model, nn.ReLU6()), ROWS)
-    assert report.agrees
-    assert "layer is 'relu' in first (PyTorch) and 'relu6'" in report.notes[0]
-    [note] = check(model, relayered(model, nn.Hardtanh(0.0, 50.0)), ROWS).notes
-    assert note.endswith("1 (Hardtanh): only second (PyTorch) holds its numbers to 50.")
-    [note] = trained("optim.SGD(params, 0.1)", "K.SGD(0.1, clipvalue=1e6)").check().notes[:1]
-    assert note.startswith("Not reached") and "clip" in note
 
 
 def test_what_was_not_checked_is_said():

@@ -97,11 +97,13 @@ def consequence(first: Replay, faults: Sequence[Fault], shifts: Shifts) -> str:
     is_forward = any(fault.stage == "forward" for fault in faults)
     values = {value: np.asarray(first[value] + shift) for value, shift in shifts.items()}
     for operation in operations_of(first, "forward", "loss", *([] if is_forward else ["backward"])):
-        if not values.keys().isdisjoint(operation.inputs):
+        if values.keys().isdisjoint(operation.inputs):
+            continue
+        try:
             results = first.compute(operation, [values.get(v, first[v]) for v in operation.inputs])
-            values |= {
-                v: np.asarray(x + shifts[v]) if v in shifts else x for v, x in results.items()
-            }
+        except Exception:  # the user's operations, on numbers that were not meant for them
+            break
+        values |= {v: np.asarray(x + shifts[v]) if v in shifts else x for v, x in results.items()}
 
     def gap(ends: Iterable[Value | None]) -> float:
         """Of all of them together: a gradient that is only noise has no size of its own."""

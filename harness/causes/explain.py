@@ -169,7 +169,7 @@ def explain_backward(context: Context, fault: Fault, faulty: set[Call]) -> None:
         return
     if not any(calls) and any(other.stage == "forward" for other in context.outcome.faults):
         return  # numbers that were moved wrongly are moved back wrongly
-    for side in (1, 0):
+    for side in () if follows else (1, 0):
         for call in list(calls[side])[:4]:
             pair = context.pair_at(side, forward_segment(context, side, call))
             if pair and compare_layers(context, fault, pair):
