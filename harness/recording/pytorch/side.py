@@ -176,7 +176,7 @@ class PyTorchSide(Side):
             if has_stepped and scheduler.last_epoch == count:
                 recording.refuse(
                     f"its function does not step its {name_of(scheduler)}, so the schedule would "
-                    "go unchecked: call scheduler.step() in it, or use an optimizer with no scheduler"
+                    "go unchecked: call scheduler.step() in it, or leave the scheduler off"
                 )
 
     def sample_weights(self, dispatch: Dispatch) -> list[Any]:
