@@ -57,11 +57,11 @@ def module_of(fold: Fold, side: int, is_flat: bool = False) -> str:
 
 def span(fold: Fold, side: int, outer: str) -> str:
     """What one side has in a fold: a module within `outer`, or else its first and last layer."""
-    for module in module_of(fold, side), module_of(fold, side, is_flat=True):
-        if len(module) > len(outer):
-            inner = within(module, outer)
-            return module if inner.isdecimal() else inner
     layers = sorted(fold.layers(side))
+    is_flat = all(len(module_path(layer.name)) <= 1 for layer in layers)
+    if len(module := module_of(fold, side, is_flat)) > len(outer):
+        inner = within(module, outer)
+        return module if inner.isdecimal() else inner
     names = (within(short_name(layer.name), outer) for layer in (layers[0], layers[-1]))
     return " to ".join(dict.fromkeys(names))
 
