@@ -56,11 +56,6 @@ class Scores:
         default_factory=dict
     )  # the findings, as they come
 
-    @property
-    def rows(self) -> list[list[str]]:
-        tables = self.shown(("", ""), "", [], [])["tables"]
-        return tables[0].rows if tables else []
-
     def use(self, name: str, share: float) -> None:
         self.judged += 1
         self.usage[name] = max(self.usage.get(name, 0), share)
