@@ -1,5 +1,6 @@
 """A reference piece in a framework: as an object, or as the line of code that builds it."""
 
+import contextlib
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -15,6 +16,10 @@ from .siblings import reference as ref
 class Code(NamedTuple):
     text: str
     native: bool  # it uses the framework's built-ins alone
+
+
+def code_of(text: str) -> Code:
+    return Code(text, "gradparity" not in text and "lambda" not in text)
 
 
 def port_named(name: str) -> str:
@@ -67,14 +72,14 @@ def code_for(
         and side == "torch"
         and load_port(side, "build").needs_hook(to_spec(piece))
     )
-    try:
+    spelled = None
+    with contextlib.suppress(ports.spelling.Unspellable):
         if not hooked:
-            text = load_port(side, "spelling").spell(built)
-            return Code(text, "gradparity" not in text and "lambda" not in text)
-    except ports.spelling.Unspellable:
-        pass
-    if isinstance(piece, ref.Loss) and x is not None and (code := scaled(piece, side, dtype, x, y)):
-        return code
+            spelled = code_of(load_port(side, "spelling").spell(built))
+    if isinstance(piece, ref.Loss) and x is not None and not (spelled and spelled.native):
+        spelled = scaled(piece, side, dtype, x, y) or weighted(piece, side, dtype, x, y) or spelled
+    if spelled:
+        return spelled
     context = "y" if isinstance(piece, ref.Loss) else "model.parameters()" * (side == "torch")
     context = repr(like) if isinstance(piece, ref.Layer) else context
     arguments = [
@@ -93,6 +98,8 @@ def scaled(loss: ref.Loss, side: str, dtype: str, x: ref.Array, y: ref.Array) ->
     plain = changed(loss, reduction=its_sum if summed else "mean", scale=1.0)
     if loss.reduction == "weighted_mean" or (loss.reduction, loss.scale) == (plain.reduction, 1):
         return None
+    if getattr(loss, "ignore_index", None) is not None and loss.reduction != plain.reduction:
+        return None  # the factor would depend on the labels
     if not (code := code_for(plain, side, dtype, x, y)).native:
         return None
     factor = loss.scale * plain.divisor(x, y) / loss.divisor(x, y)
@@ -102,3 +109,32 @@ def scaled(loss: ref.Loss, side: str, dtype: str, x: ref.Array, y: ref.Array) ->
     return Code(
         f"lambda {names}: {ports.spelling.shortest(factor)!r} * {code.text}({names})", False
     )
+
+
+def weighted(loss: ref.Loss, side: str, dtype: str, x: ref.Array, y: ref.Array) -> Code | None:
+    """Class weights as the sample weights of a Keras built-in."""
+    if side != "tensorflow" or not isinstance(loss, ref.CrossEntropy) or not loss.class_weights:
+        return None
+    is_sparse = np.ndim(y) < x.ndim
+    is_hard = not loss.label_smoothing and (
+        is_sparse or (np.isin(y, (0, 1)).all() and (y.sum(-1) == 1).all())
+    )
+    if loss.ignore_index is not None or not (is_hard or loss.weighting == "per_sample"):
+        return None
+    if (builtin := weighing(loss, dtype, x, y)) is None:
+        return None
+    labels = "tf.cast(y, 'int32')" if is_sparse else "tf.argmax(y, -1)"
+    weights = f"tf.gather(tf.constant({list(loss.class_weights)}, output.dtype), {labels})"
+    return Code(f"lambda y, output: {builtin}(y, output, {weights})", False)
+
+
+def weighing(loss: ref.Loss, dtype: str, x: ref.Array, y: ref.Array) -> str | None:
+    """The Keras built-in that is this loss when it is given each sample's class weight."""
+    plain = changed(loss, class_weights=None)
+    if not code_for(plain, "tensorflow", dtype, x, y).native or loss.scale != 1:
+        return None
+    built = build(plain, "tensorflow", y, dtype)
+    if loss.reduction == "weighted_mean":
+        built.reduction = "mean_with_sample_weight"
+    text: str = load_port("tensorflow", "spelling").spell(built)
+    return None if "gradparity" in text else text

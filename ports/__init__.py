@@ -96,6 +96,48 @@ def label_of(built: Any) -> Spec | None:
     return {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(text).items()}
 
 
+class Saved:
+    """Has Keras save a class of ours with its constructor's arguments and its label."""
+
+    def get_config(self) -> Spec:
+        config: Spec = super().get_config()  # type: ignore[misc]
+        names = (parameter.name for parameter in spelling.own_parameters(type(self)))
+        config |= {name: getattr(self, name) for name in names if name not in config}
+        return config | {"gradparity_spec": getattr(self, "gradparity_spec", None)}
+
+    @classmethod
+    def from_config(cls, config: Spec) -> Any:
+        options = dict(config)
+        text = options.pop("gradparity_spec", None)
+        built = super().from_config(options)  # type: ignore[misc]
+        built.gradparity_spec = text
+        return built
+
+
+class Cumulative(float):
+    """A batch norm's momentum when it keeps the plain average of all batches. The number is the
+    weight of one batch, and no constant momentum equals it."""
+
+    batches: int  # that it had seen to begin with
+
+    def __new__(cls, batches: int, step: int = 1) -> "Cumulative":
+        momentum = super().__new__(cls, 1 / (batches + step))
+        momentum.batches = batches
+        return momentum
+
+    def __getnewargs__(self) -> tuple[int, int]:  # type: ignore[override]
+        return self.batches, round(1 / self) - self.batches
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Cumulative) and other.batches == self.batches
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return self.batches
+
+
 def share_of_sum(reduction: str, terms: int, samples: int) -> float:
     """What a reduction multiplies the sum of a loss's terms by."""
     return 1 / {"sum": 1, "batch_mean": samples, "sum_of_means": terms // samples}.get(

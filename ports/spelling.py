@@ -10,9 +10,35 @@ class Unspellable(Exception):
     """No single expression builds this object."""
 
 
+class Source(str):
+    """An argument that is already code."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.startswith(__package__ + ".")
+
+
+def own_parameters(kind: type) -> list[inspect.Parameter]:
+    """The named parameters of our constructors of a class, and of the first one that is not."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in kind.__mro__[:-1]:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            if base.__name__ in ("Layer", "Loss"):
+                break
+            found |= {p.name: p for p in named if p.name not in found}
+            if not is_ours(base) or len(named) == len(parameters):
+                break
+    return list(found.values())
+
+
 def call_text(kind: type, namespace: str, arguments: list[str]) -> str:
     """A class of ours goes by its installed name, and a framework's by `namespace`."""
-    if "ports." in kind.__module__:
+    if is_ours(kind):
         if "<locals>" in kind.__qualname__:
             raise Unspellable
         namespace = "gradparity." + kind.__module__.removeprefix("gradparity.")

@@ -238,3 +238,24 @@ class HardSigmoid(Activation):
 
     def backward(self, x: Array, y: Array, dy: Array) -> Array:
         return ReLU6().backward(x + 3, y, dy / 6)
+
+
+@dataclass(eq=False)
+class Clip(Activation):
+    """Holds each number between two limits, as a capped ReLU or a clamp does.
+
+    y = min(max(x, low), high)
+    dx = dy if low < x < high, else 0
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def forward(self, x: Array) -> Array:
+        return np.clip(x, self.low, self.high)
+
+    def backward(self, x: Array, y: Array, dy: Array) -> Array:
+        return np.where((x > self.low) & (x < self.high), dy, 0)
+
+
+Clip.kind = "clip"  # set afterwards, which keeps it out of case files: only `check` reads a clip

@@ -83,11 +83,14 @@ class CrossEntropy(Loss):
     safeguard: Literal["none", "rescale_then_clip", "clip_then_rescale"] = "none"
     # The gradient from logits is p - t only if t sums to 1. TensorFlow assumes that it does.
     assume_normalized: bool = False
+    ignore_index: int | None = None  # a label whose samples count for nothing, even in a mean
 
     def targets(self, y: Array, t: Array) -> Array:
         if t.shape != y.shape[:-1]:
             return super().targets(y, t)
-        if not ((t == np.round(t)) & (t >= 0) & (t < y.shape[-1])).all():
+        if not (
+            ((t == np.round(t)) & (t >= 0) & (t < y.shape[-1])) | (t == self.ignore_index)
+        ).all():
             raise ValueError(f"class labels must be whole numbers from 0 to {y.shape[-1] - 1}")
         return t.astype(int)
 
@@ -97,17 +100,28 @@ class CrossEntropy(Loss):
     def divisor(self, y: Array, t: Array) -> float:
         if self.reduction == "weighted_mean" and self.class_weights:
             return self.sample_weights(y, t).sum()
+        if self.reduction in ("mean", "weighted_mean") and self.ignores(y, t):
+            return max(int((t != self.ignore_index).sum()), 1)
         return super().divisor(y, t)
+
+    def ignores(self, y: Array, t: Array) -> bool:
+        return self.ignore_index is not None and t.ndim < y.ndim
 
     def sample_weights(self, y: Array, t: Array) -> Array:
         labels = t if t.ndim < y.ndim else t.argmax(axis=-1)
-        return np.array(self.class_weights, y.dtype)[labels][..., None]
+        weights = np.array(self.class_weights, y.dtype)
+        if self.ignores(y, t):
+            kept = labels != self.ignore_index
+            return (weights[labels * kept] * kept)[..., None]
+        return weights[labels][..., None]
 
     def shares(self, y: Array, t: Array) -> tuple[Array, Array | float]:
         """How much each class counts in a term, and how much that term counts."""
         classes = y.shape[-1]
         share = (t[..., None] == np.arange(classes)).astype(y.dtype) if t.ndim < y.ndim else t
         share = share * (1 - self.label_smoothing) + self.label_smoothing / classes
+        if self.ignores(y, t):
+            share = share * (t != self.ignore_index)[..., None]
         if not self.class_weights:
             return share, 1.0
         if self.weighting == "per_sample":
@@ -135,7 +149,9 @@ class CrossEntropy(Loss):
         total = share.sum(axis=-1, keepdims=True)
         match self.inputs, self.safeguard:
             case "logits", _:
-                return weight * (softmax(y) * (1 if self.assume_normalized else total) - share)
+                if self.assume_normalized:
+                    total = (t != self.ignore_index)[..., None] if self.ignores(y, t) else 1
+                return weight * (softmax(y) * total - share)
             case "log_probabilities", _:
                 return -weight * share
             case _, "rescale_then_clip":

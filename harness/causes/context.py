@@ -7,10 +7,10 @@ from functools import cached_property
 from ..judge.findings import Cause
 from ..judge.measure import Measure
 from ..recording.recording import Call, Value
-from ..siblings import reference as ref
 from ..twins.replay import Replay
 from ..twins.results import Outcome
 from .findings import Entry, Findings, Where
+from .replacements import Edit
 from .segments import Segment, segments_before
 
 
@@ -54,8 +54,11 @@ class Context:
         names = a.name if a else "", b.name if b else ""
         return Where(names, (a.source if a else "", b.source if b else ""), position)
 
-    def replacement(self, side: int, segment: Segment, layer: ref.Layer | None) -> str:
-        return f"{self.findings.code(side, layer, segment.x).text}  # in place of {segment.name}"
+    def add_edit(self, stage: str, where: Where, cause: Cause, worst: Measure, edit: Edit) -> Entry:
+        """A finding whose fix replaces a layer. That is written once all its edits are known."""
+        entry = self.add(stage, where, cause, worst, edit.side)
+        entry.edit = entry.edit or edit
+        return entry
 
     @cached_property
     def partners(self) -> tuple[dict[Value, list[Value]], dict[Value, list[Value]]]:

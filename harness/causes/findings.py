@@ -9,10 +9,9 @@ from ..judge.measure import Measure
 from ..names import abridged, both, calls_text
 from ..recording.recording import Operation
 from ..recording.side import Side
-from ..siblings import reference as ref
-from ..spelling import Code, code_for
+from ..spelling import Code
+from .replacements import Edit, Replacement, fix_text, written
 
-NOTHING = {"torch": "nn.Identity()", "tensorflow": "keras.layers.Identity()"}
 STAGES = ["dtype", "forward", "loss", "backward", "update"]
 COPY = "gradparity.copy_weights(first, second)  # the two models, in the order given"
 WIDEN = {
@@ -46,6 +45,7 @@ class Entry:
     finding: Finding
     position: float
     late_fix: Callable[[], tuple[str, int]] | None = None  # once every difference here is known
+    edit: Edit | None = None  # if the fix replaces a layer
 
 
 @dataclass
@@ -56,7 +56,6 @@ class Findings:
     notes: dict[str, None] = field(default_factory=dict)
     layout: str = ""  # how the second side took x, if not as given
     undecided: str = ""  # something that rules out a verdict of agreement, but is no finding
-    options: dict[str, dict[str, tuple[object, object]]] = field(default_factory=dict)  # by place
     faulty: set[str] = field(default_factory=set)  # the calls with a forward fault, by name
     dormant: dict[str, dict[str, None]] = field(default_factory=dict)  # differences, and where
 
@@ -99,33 +98,16 @@ class Findings:
         finding = replace(finding, sources=sources, probe=probe)
         return self.entries.setdefault((where.text, cause.code), Entry(finding, where.position))
 
-    def code(self, side: int, layer: ref.Layer | None, x: ref.Array) -> Code:
-        """The layer as this side would write it. None is a layer that does nothing."""
-        owner = self.sides[side]
-        if layer is None:
-            return Code(NOTHING.get(owner.framework, "nothing"), True)
-        try:
-            return code_for(layer, owner.framework, owner.dtype, x)
-        except ValueError:  # it does not fit this side's input
-            return Code(f"a {layer.kind} like the other side's", False)
-
     def easier(
         self, mended: Callable[[int], Code], at_fault: int | None = None
     ) -> tuple[int, Code]:
-        """The side to mend, and how. Where neither is plainly at fault, the second is taken for
-        the port, unless only the first has a built-in way."""
-        if at_fault is not None:
-            return at_fault, mended(at_fault)
-        second = mended(1)
-        if not second.native and self.sides[0].framework != "reference":
-            first = mended(0)
-            if first.native or ("gradparity" in second.text and "gradparity" not in first.text):
-                return 0, first
-        return 1, second
+        """The side to mend, and how. That is the port, unless the first is plainly at fault."""
+        side = 1 if at_fault is None else at_fault
+        return side, mended(side)
 
     def collected(self) -> list[Finding]:
         """One cause in many places is one finding."""
-        groups: dict[object, list[Finding]] = {}
+        groups: dict[object, list[Entry]] = {}
         for entry in sorted(self.entries.values(), key=order):
             finding = entry.finding
             key: object = finding.stage, finding.code, finding.cause, finding.side
@@ -134,8 +116,48 @@ class Findings:
             if entry.late_fix:
                 fix, side = entry.late_fix()
                 finding = replace(finding, fix=fix, side=self.titles[side])
-            groups.setdefault(key, []).append(finding)
-        return [merged(group) for group in groups.values()]
+            groups.setdefault(key, []).append(replace(entry, finding=finding))
+        findings, printed = [], list[Entry]()
+        for group in groups.values():
+            printed += group
+            finding = merged([entry.finding for entry in group])
+            if edited := [entry for entry in group if entry.edit]:
+                finding = self.with_replacements(finding, edited, printed)
+            findings.append(finding)
+        return findings
+
+    def with_replacements(
+        self, finding: Finding, group: list[Entry], printed: list[Entry]
+    ) -> Finding:
+        """A replacement also holds the layer's fixes that are stock or were printed before it, so
+        that pasting one never undoes another."""
+        places, stock, error = {}, {}, ""
+        for entry in group:
+            edit = entry.edit
+            assert edit
+            others = [
+                other.edit
+                for other in self.entries.values()
+                if other.edit
+                and other.edit is not edit
+                and (other.edit.side, other.edit.name) == (edit.side, edit.name)
+                and other.finding.code not in self.allow
+            ]
+            earlier = {id(other.edit) for other in printed}
+            held = [e for e in others if id(e) in earlier or self.written([e]).native]
+            places[edit.name] = self.written([*held, edit])
+            for options, remaining in () if places[edit.name].native else edit.near:
+                if (near := self.written([*held, replace(edit, options=options)])).native:
+                    stock[edit.name], error = near, error or remaining
+                    break
+        finding = replace(finding, fix=fix_text(list(places.items())))
+        if not stock:
+            return finding
+        return replace(finding, stock_fix=fix_text(list(stock.items())), stock_error=error)
+
+    def written(self, edits: list[Edit]) -> Replacement:
+        # The fix for a frozen layer finds it by its name.
+        return written(self.sides[edits[0].side], edits, keeps_name=self.has_code("frozen"))
 
 
 def order(entry: Entry) -> tuple[int, float, bool]:

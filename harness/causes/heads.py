@@ -20,6 +20,8 @@ from .readings import fits
 from .segments import MOVE, Segment, segments_before
 
 SQUASHES = ("sigmoid", "softmax", "log_softmax")
+IGNORED = -100  # the label that PyTorch ignores by default
+EXTRAS = {"label_smoothing": 0.0, "class_weights": None, "ignore_index": None}
 ENTROPIES = ref.CrossEntropy, ref.BinaryCrossEntropy
 
 
@@ -102,7 +104,15 @@ def read_ending(replay: Replay, hint: Spec | None = None) -> Ending | None:
     seen = replay.function(given, result)(x)
     guess = recording.loss_spec and recording.loss_spec | ({"inputs": "logits"} if passed else {})
     seen, x = seen.reshape(shape if of_gradient else ()), x.reshape(shape)
+    if guess and guess.get("ignore_index") is None and (replay[target] == IGNORED).any():
+        guess = guess | {"ignore_index": IGNORED}
     guesses = [*filter(None, [guess, hint])]
+    if guess and hint:  # sample weights hide their class weights from a Keras loss
+        guesses.insert(1, guess | {"class_weights": hint.get("class_weights")})
+    if hint:
+        guesses += [
+            hint | {name: off} for name, off in EXTRAS.items() if hint.get(name, off) != off
+        ]
     if (head := fit(x, replay[target], seen, guesses, replay.precision)) is None:
         return None
     before = tuple(raw_layer(segment, len(shape)) for segment in tail[: -1 if passed else None])
@@ -149,6 +159,8 @@ def fit(y: Array, t: Array, seen: Array, guesses: list[Spec], precision: str) ->
         reductions = [loss.reduction, *choices(type(loss))["reduction"]]
         tries = [{"reduction": r, "scale": s} for s in (loss.scale, 1.0) for r in reductions]
         count = len(y) ** 2 if head.broadcast else loss.term_count(y)
+        if getattr(loss, "ignore_index", None) is not None:
+            count = changed(loss, reduction="mean").divisor(y, shaped_for(y, t))
         divisors = [("mean", count), ("sum", 1), ("batch_mean", len(y))] if seen.ndim else []
         free = [{"reduction": r, "scale": s} for r, n in divisors for s in simplest(factor * n)]
         free.sort(key=lambda t: (len(f"{t['scale']:.15g}"), abs(np.log(abs(t["scale"])))))  # type: ignore[arg-type]

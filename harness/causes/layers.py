@@ -1,30 +1,33 @@
 """Why two layers that stand in the same place compute different things."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from ..judge.findings import Cause
+from ..judge.findings import UNKNOWN, Cause
 from ..judge.measure import Measure
 from ..judge.slips import SLIPS
 from ..pieces import Spec
-from ..recording.recording import Call, Recording, Value
 from ..siblings import reference as ref
-from ..spelling import Code
 from ..twins.lockstep import Fault
-from ..twins.rounding import plainly_equal
+from ..twins.rounding import plainly_equal, relative_gap
 from .context import Context
 from .findings import attribute_path
-from .readings import Reading, cause_of, differences, leaky_side
+from .readings import Reading, cause_of, differences, groups, leaky_side
+from .replacements import Edit
 from .segments import Segment, with_arrays_of
 from .weights import differs_in_weights, same_numbers
 
 Two = tuple[Segment, Segment]
+COMES_WITH = {  # options that do nothing until the first is changed
+    "padding": ("count_padding", "pad_value"),
+    "trains_on": ("momentum", "running_variance"),
+}
+NOT_ALWAYS_STOCK = {"running_variance", "momentum", "kink", "slope_at_zero", "approximate"}
+NOT_ALWAYS_STOCK |= {"threshold", "ties", "count_padding", "pad_value", "slope", "scale"}
+STOCK_PADDING = {"pad_value": 0.0, "count_padding": True}
+QUANTITIES = {"forward": "layer's output", "backward": "gradient", "statistics": "running variance"}
 MODE = {
     "torch": "F.dropout(x, {rate}, training=self.training)",
     "tensorflow": "self.{name}(x, training=training)",
@@ -32,29 +35,49 @@ MODE = {
 
 
 def compare_layers(context: Context, fault: Fault, pair: Two) -> bool:
-    """Reports what sets them apart at the fault's stage. Returns whether anything does."""
+    """Reports all that sets them apart at the fault's stage. Returns whether anything does."""
     a, b = pair[0].layer, pair[1].layer
     if a is None or b is None:
         return False
     if a.kind != b.kind:
         return fault.stage == "forward" and different_kinds(context, fault, pair)
+    found = False
     if a.kind == "batch_norm" and context.step is None and a.uses_batch() != b.uses_batch():  # type: ignore[attr-defined]
-        return wrong_mode(context, fault, pair, int(b.uses_batch()))  # type: ignore[attr-defined]
+        found = wrong_mode(context, fault, pair, int(b.uses_batch()))  # type: ignore[attr-defined]
     if isinstance(a, ref.Dropout) and a.whole_channels != b.whole_channels:  # type: ignore[attr-defined]
         whole = context.titles[int(not a.whole_channels)]
         text = f"{whole} drops whole channels, and the other side single values"
-        cause = Cause("channel-dropout", text, context.replacement(1, pair[1], a))
-        context.add("forward", context.where(pair), cause, fault.worst)
-        return True
-    readings = pair[0].reading(fault.stage), pair[1].reading(fault.stage)
-    if readings[0] is None or readings[1] is None:
-        return slipped(context, fault, pair, int(readings[0] is not None))
+        edit = Edit.of(1, pair[1], options={"whole_channels": a.whole_channels})
+        cause, found = Cause("channel-dropout", text, ""), True
+        context.add_edit("forward", context.where(pair), cause, fault.worst, edit)
+    first, second = pair[0].reading(fault.stage), pair[1].reading(fault.stage)
+    if first is None or second is None:
+        return unreadable(context, fault, pair, (first, second), found)
     sizes = [[segment.array(role).size for role in sorted(segment.weights)] for segment in pair]
     if sizes[0] != sizes[1] and misarranged(context, fault, pair):
         return True
     in_weights = fault.stage == "forward" and differs_in_weights(context, pair)
-    in_options = differs_in_options(context, fault, pair, (readings[0], readings[1]))
-    return in_weights or in_options or misarranged(context, fault, pair)
+    in_options = differs_in_options(context, fault, pair, (first, second))
+    if in_options and not in_weights and fault.stage == "forward" and is_rearranged(pair):
+        alike = {k: v for k, v in first.settings().items() if k not in ("axis", "axes")}
+        mended = pair[1].predicted(second.having(alike).acting, "forward")
+        if not (mended and same_numbers(pair[0].y, mended[0])):
+            misarranged(context, fault, pair)
+    return found or in_weights or in_options or misarranged(context, fault, pair)
+
+
+def unreadable(
+    context: Context, fault: Fault, pair: Two, readings: tuple[Reading | None, ...], found: bool
+) -> bool:
+    """A layer does not do what its settings say. No other finding there accounts for that."""
+    slips = [slipped(context, fault, pair, side) for side in (0, 1) if readings[side] is None]
+    where = context.where(pair)
+    has_finding = any(place == where.text for place, _ in context.findings.entries)
+    if has_finding and not all(slips) and fault.stage != "backward":
+        context.add(fault.stage, where, UNKNOWN, fault.worst)
+    elif all(slips) and fault.stage == "forward":
+        differs_in_weights(context, pair)
+    return found or any(slips)
 
 
 def is_rearranged(pair: Two) -> bool:
@@ -85,9 +108,24 @@ def different_kinds(context: Context, fault: Fault, pair: Two) -> bool:
         return False
     text = f"{titles[0]} has {a.kind} here, and {titles[1]} {b.kind}"
     layer = a.layer if a.weights else with_arrays_of(a.layer, b.layer)
-    cause = Cause("different-layer", text, context.replacement(1, b, layer))
-    context.add("forward", context.where(pair), cause, fault.worst)
+    if "clip" in (a.kind, b.kind):
+        text = f"{titles[0]} has {described(a)} here, and {titles[1]} {described(b)}"
+    where, edit = context.where(pair), Edit.of(1, b, becomes=layer)
+    context.add_edit("forward", where, Cause("different-layer", text, ""), fault.worst, edit)
+    readings = Reading(a.layer), Reading(b.layer)
+    ours, theirs = (reading.settings() for reading in readings)
+    shared = [name for name in ("size", "stride", "padding", "eps") if name in ours.keys() & theirs]
+    for names in groups({name: ours[name] for name in shared}, theirs):
+        cause = cause_of(names, *readings, titles)
+        edit = Edit.of(1, b, options={name: ours[name] for name in names})
+        context.add_edit("forward", where, cause, fault.worst, edit)
     return True
+
+
+def described(segment: Segment) -> str:
+    if isinstance(layer := segment.layer, ref.Clip):
+        return f"a clip to [{layer.low:g}, {layer.high:g}]"
+    return segment.kind
 
 
 def wrong_mode(context: Context, fault: Fault, pair: Two, active: int) -> bool:
@@ -113,7 +151,10 @@ def slipped(context: Context, fault: Fault, pair: Two, side: int) -> bool:
     for slip in SLIPS if seen else ():
         applies = slip.method == fault.stage and slip.fits(segment.layer)
         if applies and segment.reproduced_by(slip.on(segment.layer), fault.stage, seen):
-            context.add(fault.stage, context.where(pair), slip.cause, fault.worst, side)
+            axis = getattr(segment.layer, "axis", -1)
+            axis = segment.axes[axis] if segment.axes else axis  # as the user's tensor has it
+            cause = slip.along(-1 if axis == segment.x.ndim - 1 else axis)
+            context.add(fault.stage, context.where(pair), cause, fault.worst, side)
             return True
     return False
 
@@ -144,94 +185,71 @@ def differs_in_options(
 
     found = differences([(a, b), (b, a)], matters)
     for names in found:
-        if names == ["trains_on"] and findings.has(where, "frozen"):
-            continue  # freezing a Keras batch norm also changes its statistics
-        findings.options.setdefault(where.text, {}).update({n: (a[n], b[n]) for n in names})
-        entry = context.add(
-            fault.stage, where, cause_of(names, *readings, context.titles), fault.worst
-        )
-        entry.late_fix = entry.late_fix or replacement(context, pair, readings, where.text)
+        # Freezing a Keras batch norm also changes its statistics.
+        if names != ["trains_on"] or not findings.has(where, "frozen"):
+            report_options(context, fault.stage, fault.worst, pair, readings, names)
+        elif not is_trainable(pair[1]):  # these will show once it trains
+            for name in COMES_WITH["trains_on"]:
+                if a[name] != b[name]:
+                    worst = Measure(name, math.inf, problem="it counts once the layer trains")
+                    report_options(context, "statistics", worst, pair, readings, [name])
     return bool(found)
 
 
-def replacement(
-    context: Context, pair: Two, readings: tuple[Reading, Reading], place: str
-) -> Callable[[], tuple[str, int]]:
-    """The fix for every option that differs at a place. Some of those show only later."""
-    findings, shapes = context.findings, [np.broadcast_to(0, segment.x.shape) for segment in pair]
-    names, means = [s.name for s in pair], [s.weights.get("running_mean") for s in pair]
+def is_trainable(segment: Segment) -> bool:
+    weights = segment.replay.recording.weights
+    return any(weights[held.name].trainable for held in segment.weights.values())
 
-    def fix() -> tuple[str, int]:
-        options = findings.options[place]
-        if "trains_on" in options:
-            live = options["trains_on"].index("batch")
-            if findings.sides[live].framework == "torch" and (mean := means[live]):
-                path = attribute_path(mean.name).rpartition(".")[0]
-                return f"{path}.eval()  # after every model.train()", live
-        own = [
-            r.having({k: v[side] for k, v in options.items()}) for side, r in enumerate(readings)
-        ]
 
-        def mended(side: int) -> Code:
-            wanted = own[side].having({name: v[1 - side] for name, v in options.items()})
-            return findings.code(side, wanted.piece, shapes[side])
+def report_options(
+    context: Context,
+    stage: str,
+    worst: Measure,
+    pair: Two,
+    readings: tuple[Reading, Reading],
+    names: list[str],
+) -> None:
+    where, cause = context.where(pair), cause_of(names, *readings, context.titles)
+    if context.findings.has(where, cause.code):
+        return
+    side = leaky_side(readings, names)
+    side = 1 if side is None else side
+    theirs = readings[1 - side].settings()
+    taken = [*names, *(other for name in names for other in COMES_WITH.get(name, ()))]
+    options = {name: theirs[name] for name in taken if name in theirs and name != "leak"}
+    edit = Edit.of(side, pair[side], options=options)
+    edit.own = readings[side].piece
+    if options.get("trains_on") == "running" and context.framework(side) == "torch":
+        path = attribute_path(pair[side].weights["running_mean"].name).rpartition(".")[0]
+        fix = f"{path}.eval()  # after every model.train()"
+        context.add(stage, where, cause._replace(fix=fix), worst, side)
+        return
+    if options.get("trains_on") == "batch" and context.framework(side) == "tensorflow":
+        edit.settings = {"trainable": True}
+        options["frozen"] = () if is_trainable(pair[side]) else ("weight", "bias")
+    edit.near = nearly(pair[side], stage, readings[side], theirs, options)
+    context.add_edit(stage, where, cause, worst, edit)
 
-        side, code = findings.easier(mended, leaky_side(own, list(options)))
-        return f"{code.text}  # in place of {names[side]}", side
 
-    return fix
+def nearly(
+    segment: Segment, stage: str, own: Reading, theirs: Spec, options: Spec
+) -> list[tuple[Spec, str]]:
+    """Options that a built-in may have in place of these, each with the error that it leaves."""
+    if not options.keys() & NOT_ALWAYS_STOCK:
+        return []
+    exact = own.having(theirs)
+    trials = [{name: own.settings()[name] for name in options if name in theirs}]
+    trials += [options | {k: v} for k, v in STOCK_PADDING.items() if k in options]
+    found = []
+    for trial in trials:
+        wanted, got = (segment.predicted(r.acting, stage) for r in (exact, exact.having(trial)))
+        if wanted and got and math.isfinite(gap := relative_gap(wanted[-1], got[-1])):
+            found.append((gap, trial))
+    found.sort(key=lambda each: each[0])
+    return [(trial, f"{gap:.1e} of the {QUANTITIES[stage]}") for gap, trial in found]
 
 
 def unreached_epsilons(context: Context) -> None:
-    """Reports normalization layers that take twins and give twins, but whose epsilons differ."""
-    first = context.replays[0].recording
-    by_output = {first.unmoved(n.y): n for n in normalizations(first)}
-    for b in normalizations(context.replays[1].recording):
-        for a in filter(None, map(by_output.get, sorted(context.twins(1, b.y)))):
-            is_same = math.isclose(a.eps, b.eps, rel_tol=1e-6)
-            if not is_same and first.unmoved(a.x) in context.twins(1, b.x):
-                other_epsilon(replace(context, probe="the settings"), a, b)
+    from .settings import unreached_epsilons
 
-
-class Normalization(NamedTuple):
-    call: Call
-    x: Value
-    y: Value
-    called: str  # its own name for the setting
-    eps: float
-
-
-def normalizations(recording: Recording) -> Iterator[Normalization]:
-    """Each run of a layer that has an epsilon. One written by hand may make several calls."""
-    for _, group in itertools.groupby(recording.calls, owner):
-        calls = list(group)
-        settings = calls[-1].settings if calls[-1].layer is not None else {}
-        called = next((name for name in ("eps", "epsilon") if name in settings), "")
-        known = [call for call in calls if "eps" in (call.spec or {})]
-        for call in known:
-            if call.spec and call.x is not None and call.y is not None:
-                yield Normalization(call, call.x, call.y, called or "eps", call.spec["eps"])
-        if called and not known and calls[0].x is not None and calls[-1].y is not None:
-            yield Normalization(calls[-1], calls[0].x, calls[-1].y, called, settings[called])
-
-
-def owner(call: Call) -> int:
-    return id(call if call.layer is None else call.layer)
-
-
-def other_epsilon(context: Context, a: Normalization, b: Normalization) -> None:
-    first, second = (
-        Segment(replay, n.x, n.y, n.call.name, n.call.spec, n.call.axes, n.call)
-        for replay, n in zip(context.replays, (a, b), strict=True)
-    )
-    pair, titles = (first, second), context.titles
-    where, worst = context.where(pair), Measure("epsilon", math.inf, (), b.eps, a.eps)
-    if first.layer and second.layer and first.kind == second.kind:
-        readings = Reading(first.layer), Reading(second.layer)
-        context.findings.options.setdefault(where.text, {})["eps"] = a.eps, b.eps
-        entry = context.add("forward", where, cause_of(["eps"], *readings, titles), worst)
-        entry.late_fix = entry.late_fix or replacement(context, pair, readings, where.text)
-    else:
-        text = f"{b.called} is {a.eps!r} in {titles[0]} and {b.eps!r} in {titles[1]}"
-        cause = Cause(b.called, text, f"{b.called}={a.eps!r}  # in {second.name}")
-        context.add("forward", where, cause, worst)
+    unreached_epsilons(context)

@@ -9,19 +9,17 @@ from ..judge.measure import Measure
 from ..names import both
 from ..pieces import Spec, changed, options
 from ..siblings import reference as ref
-from ..spelling import Code
 from ..twins.rounding import plainly_equal
 from .context import Context
 from .findings import Where
 from .heads import ENTROPIES, Ending, Head, read_ending
-from .readings import Reading, cause_of, differences
-from .wiring import given_by, miswired, spelled
+from .loss_fixes import LossFix, loss_fix
+from .readings import Reading, cause_of, differences, groups
+from .replacements import Edit, fresh
+from .wiring import WIRING, Rewiring, miswired, right_kinds
 
-WIRING = ("inputs", "safeguard", "saturation")  # how the loss gets from logits to logarithms
-NATIVE = {
-    "torch": {"safeguard": "none", "saturation": "floor"},
-    "tensorflow": {"safeguard": "rescale_then_clip", "saturation": "clip"},
-}
+# Settings that a fix carries over whether or not this batch reaches them.
+CHOSEN = ("delta", "smooth_l1", "label_smoothing", "class_weights", "ignore_index")
 
 
 def owns_tails(endings: list[Ending]) -> bool:
@@ -69,10 +67,7 @@ def compare_endings(context: Context, endings: list[Ending], worst: Measure) -> 
     where, together = loss_place(context), owns_tails(endings)
     heads = [e.head if together else replace(e.head, before=()) for e in endings]
     if heads[0].loss.kind != heads[1].loss.kind:
-        (first, second), losses = context.titles, [head.loss for head in heads]
-        text = f"the loss is {losses[0].kind} in {first}, and {losses[1].kind} in {second}"
-        fix = suited(context, 1, endings[1], losses[0]).text
-        context.add("loss", where, Cause("different-loss", text, fix), worst)
+        different_losses(context, endings, worst)
         return True
 
     def matters(side: int, changes: Spec) -> bool:
@@ -87,13 +82,53 @@ def compare_endings(context: Context, endings: list[Ending], worst: Measure) -> 
     a, b = map(settings_of, heads)
     found = differences([(a, b), (b, a)], matters)
     by_name = {names[0]: names for names in found}
-    for name, explain in {"wiring": miswired, "broadcast": broadcasting}.items():
-        if by_name.pop(name, None):
-            cause, side = explain(context, endings)
-            context.add("loss", where, cause, worst, side)
-    if by_name:
-        report_options(context, endings, list(by_name.values()), worst)
+    rewiring = miswired(context, endings) if by_name.pop("wiring", None) else None
+    if by_name.pop("broadcast", None):
+        cause, side = broadcasting(context, endings)
+        context.add("loss", where, cause, worst, side)
+    report(context, endings, rewiring, list(by_name.values()), worst)
     return bool(found)
+
+
+def different_losses(context: Context, endings: list[Ending], worst: Measure) -> None:
+    """Reports that, and what would still differ if they were of one kind."""
+    (first, second), (a, b) = context.titles, (ending.head.loss for ending in endings)
+    where, tails = loss_place(context), [[s.kind for s in ending.tail] for ending in endings]
+    kinds = tails[1]
+    usual = [[], *([kind] for kind in right_kinds(a))] if isinstance(a, ENTROPIES) else []
+    if owns_tails(endings) and tails[0] != tails[1] and not all(tail in usual for tail in tails):
+        kinds = tails[0] if tails[0] not in usual else []
+        other_tail(context, endings, endings[0].tail[-1:] if kinds else [], worst)
+    fix = loss_fix(context, 1, endings[1], a, kinds)
+    text = f"the loss is {a.kind} in {first}, and {b.kind} in {second}"
+    causes = [Cause("different-loss", text, "")]
+    ours, theirs = shared_settings(a), shared_settings(b)
+    for names in groups({name: ours[name] for name in ours if name in theirs}, theirs):
+        causes.append(cause_of(names, Reading(a), Reading(b), context.titles))
+    for cause in causes:
+        add(context, cause, worst, 1, fix)
+
+
+def other_tail(context: Context, endings: list[Ending], wanted: list[Any], worst: Measure) -> None:
+    """The last activations differ, and no loss makes up for it."""
+    ours, theirs = (ending.tail[-1] if ending.tail else None for ending in endings)
+    where, layer = context.where([ours, theirs]), wanted[0].layer if wanted else None
+    kinds = [segment.kind if segment else "no activation" for segment in (ours, theirs)]
+    text = f"{context.titles[0]} ends in {kinds[0]}, and {context.titles[1]} in {kinds[1]}"
+    cause = Cause("different-layer" if ours and theirs else "layer-on-one-side", text, "")
+    if theirs:
+        edit = Edit.of(1, theirs, becomes=layer, removes=layer is None)
+        context.add_edit("forward", where, cause, worst, edit)
+    else:
+        code = fresh(context.findings.sides[1], layer, endings[1].output.shape)
+        context.add("forward", where, cause._replace(fix=f"{code}  # insert at the end"), worst)
+
+
+def shared_settings(loss: Any) -> Spec:
+    """Those that mean the same in losses of different kinds."""
+    is_summed = loss.reduction in ("sum", "sum_of_means")
+    settings = {"reduction": "sum" if is_summed else "mean", "scale": loss.scale}
+    return settings | {k: v for k, v in options(loss).items() if k == "label_smoothing"}
 
 
 def broadcasting(context: Context, endings: list[Ending]) -> tuple[Cause, int]:
@@ -106,23 +141,56 @@ def broadcasting(context: Context, endings: list[Ending]) -> tuple[Cause, int]:
     return Cause("broadcast", text, f"y = y.reshape(-1{', 1' * (len(output) - 1)})"), side
 
 
-def report_options(
-    context: Context, endings: list[Ending], found: list[list[str]], worst: Measure
+def report(
+    context: Context,
+    endings: list[Ending],
+    rewiring: Rewiring | None,
+    found: list[list[str]],
+    worst: Measure,
 ) -> None:
+    """Every fix for a side's loss is the same line, which mends all that differs."""
     losses = [ending.head.loss for ending in endings]
-    names = [name for group in found for name in group]
-
-    def mended(side: int) -> Code:
-        loss = changed(losses[side], **{name: getattr(losses[1 - side], name) for name in names})
-        return suited(context, side, endings[side], loss)
-
     unreduced = next((n for n in (1, 0) if endings[n].terms > 1), None)
-    side, code = context.findings.easier(mended, unreduced)
-    for group in found:
-        cause = cause_of(group, Reading(losses[0]), Reading(losses[1]), context.titles)
-        if group[0] in ("reduction", "scale"):
+    causes = []
+    for names in found:
+        cause = cause_of(names, Reading(losses[0]), Reading(losses[1]), context.titles)
+        if names[0] in ("reduction", "scale"):
             cause = factor_cause(context, endings, cause, unreduced)
-        context.add("loss", loss_place(context), cause._replace(fix=code.text), worst, side)
+        causes.append((names, cause))
+
+    def fix(side: int, shown: list[str]) -> LossFix:
+        own = rewiring if rewiring and rewiring.side == side else None
+        names = list(shown)
+        if causes and side == (1 if unreduced is None else unreduced):
+            allowed = {
+                n for each, cause in causes if cause.code in context.findings.allow for n in each
+            }
+            names += [
+                n for n in [*CHOSEN, *(n for each, _ in causes for n in each)] if n not in allowed
+            ]
+            if "class_weights" in names and any(getattr(x, "class_weights", None) for x in losses):
+                names += [n for n in ("reduction", "weighting") if n not in allowed]
+        theirs = {k: v for k, v in options(losses[1 - side]).items() if k in names}
+        kinds = [segment.kind for segment in endings[side].tail]
+        if own and own.edit:
+            kinds = kinds[:-1] + ([own.edit.becomes.kind] if own.edit.becomes else [])
+        return loss_fix(context, side, endings[side], changed(losses[side], **theirs), kinds, own)
+
+    if rewiring and rewiring.edit:
+        cause = rewiring.cause
+        if rewiring.options:  # the loss changes too
+            cause = cause._replace(code="different-layer", text="the last activations differ")
+        context.add_edit("loss", loss_place(context), cause, worst, rewiring.edit)
+    if rewiring and rewiring.options:
+        add(context, rewiring.cause, worst, rewiring.side, fix(rewiring.side, []))
+    for names, cause in causes:
+        side = 1 if unreduced is None else unreduced
+        add(context, cause, worst, side, fix(side, names))
+
+
+def add(context: Context, cause: Cause, worst: Measure, side: int, fix: LossFix) -> None:
+    entry = context.add("loss", loss_place(context), cause, worst, side)
+    entry.finding = replace(entry.finding, **fix._asdict())
 
 
 def factor_cause(
@@ -144,16 +212,3 @@ def factor_cause(
     if losses[0].scale == losses[1].scale:
         return cause._replace(text=f"{text}. {cause.text}")
     return Cause("constant-factor", text, "")
-
-
-def suited(context: Context, side: int, ending: Ending, loss: Any) -> Code:
-    """The line that gives this side this loss, set to take what its model returns."""
-    if isinstance(loss, ENTROPIES):
-        native = dict(NATIVE.get(context.framework(side), {}) if ending.tail else {})
-        if native.get("saturation") == "clip" and ending.target.dtype.kind != "f":
-            native["safeguard"] = "clip_then_rescale"
-        guards = {name: value for name, value in native.items() if hasattr(loss, name)}
-        loss = changed(loss, inputs=given_by([segment.kind for segment in ending.tail]), **guards)
-    code = spelled(context, side, ending, loss)
-    extra = context.findings.sides[side].loss_extra
-    return code._replace(text=f"loss = {code.text}" + f"  # and without {extra}" * bool(extra))

@@ -13,6 +13,7 @@ from ..judge.diagnosis import narrowed, variations
 from ..judge.findings import Cause
 from ..judge.slips import Slip, is_a
 from ..pieces import Spec, changed, options
+from ..siblings import ports
 from ..siblings import reference as ref
 from ..twins.rounding import PLAIN, relative_gap
 
@@ -137,6 +138,16 @@ def cause_of(names: list[str], a: Reading, b: Reading, titles: tuple[str, str]) 
     if names == ["leak"]:
         leak: Any = a.leak or b.leak
         return leak.cause._replace(text=f"in {titles[b.leak is not None]}, {leak.cause.text}")
+    momenta = [getattr(reading.piece, "momentum", None) for reading in (a, b)]
+    if names == ["momentum"] and any(isinstance(m, ports.Cumulative) for m in momenta):
+        kept = [
+            f"a cumulative average (momentum=None) of {m.batches} batches so far"
+            if isinstance(m, ports.Cumulative)
+            else f"a moving average that gives the new value a weight of {m!r}"
+            for m in momenta
+        ]
+        text = f"the running statistics are {kept[0]} in {titles[0]}, and {kept[1]} in {titles[1]}"
+        return Cause("cumulative-average", text, "")
     first, second = ({name: r.settings()[name] for name in names if name != "leak"} for r in (a, b))
     return Cause(*conventions.describe(a.piece, first, second, titles), "")
 

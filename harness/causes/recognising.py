@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -26,15 +27,30 @@ def recognised(
             samples.append((wide, y))
     except Exception:  # it is the user's code, on numbers that it was not written for
         pass
-    for spec, axes in proposals(*samples[-1]):
+    clips = ((spec, None) for spec in clip_specs(samples))
+    for spec, axes in itertools.chain(proposals(*samples[-1]), clips):
         if all(reproduces(spec, axes, *sample) for sample in samples):
             return spec, axes
     return None, None
 
 
+def layer_from(spec: Spec) -> Any:
+    return ref.Clip(spec["low"], spec["high"]) if spec["kind"] == "clip" else from_spec(spec)
+
+
+def clip_specs(samples: list[tuple[ref.Array, ref.Array]]) -> Iterator[Spec]:
+    if any(x.shape != y.shape for x, y in samples):
+        return
+    x, y = (np.concatenate([a.ravel() for a in arrays]) for arrays in zip(*samples, strict=True))
+    lows = simplest(float(y.min())) if (y > x).any() else [-np.inf]
+    highs = simplest(float(y.max())) if (y < x).any() else [np.inf]
+    for low, high in itertools.product(lows, highs):
+        yield {"kind": "clip", "low": low, "high": high}
+
+
 def reproduces(spec: Spec, axes: Axes, x: ref.Array, y: ref.Array) -> bool:
     x, y = (a.transpose(axes) if axes and a.ndim == 4 else a for a in (x, y))
-    layer = from_spec(spec)
+    layer = layer_from(spec)
     try:
         expected = layer.forward(x)
         if value := spec.get("value"):

@@ -1,18 +1,21 @@
 """Cuts a recording into segments with one tensor in and one out, and reads each as a layer."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..names import calls_text
 from ..pieces import changed, from_spec
 from ..recording.recording import Array, Call, Held, Operation, Spec, Value
+from ..siblings import ports
 from ..siblings import reference as ref
 from ..twins.replay import Replay
 from .readings import Reading, alternatives, fits
-from .recognising import Axes, recognised
+from .recognising import Axes, layer_from, recognised
 
 GLOBAL_POOLS = ref.GlobalAvgPool2d, ref.GlobalMaxPool2d
 MOVE = "move"
@@ -35,7 +38,28 @@ class Segment:
 
     @property
     def weights(self) -> dict[str, Held]:
-        return self.call.weights if self.call else {}
+        held = self.call.weights if self.call else {}
+        return {role: weight for role, weight in held.items() if role != "count"}
+
+    @property
+    def fused_in(self) -> Call | None:
+        """The Keras layer whose `activation` this is."""
+        if self.call and self.call.layer is not None:
+            return None
+        for call in self.replay.recording.calls:
+            function = getattr(call.layer, "activation", None)
+            if call.y == self.start and call.weights and inspect.isfunction(function):
+                return call if function.__name__ != "linear" else None
+        return None
+
+    @property
+    def is_part_of_a_layer(self) -> bool:
+        """Whether the user's own layer does more than this."""
+        own = self.call.layer if self.call else None
+        if own is None or "torch.nn" in type(own).__module__:
+            return False
+        calls = (c for c in self.replay.recording.calls if c.layer is own and c is not self.call)
+        return any(call.x == self.end or call.y == self.start for call in calls)
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -95,7 +119,7 @@ class Segment:
         if self.spec is None or self.spec["kind"] == MOVE or self.start is None:
             return None
         x, task = self.x, self.replay.recording.task
-        layer = from_spec(self.spec | {role: self.array(role) for role in self.weights})
+        layer = layer_from(self.spec | {role: self.array(role) for role in self.weights})
         if isinstance(layer, (ref.Sliding, ref.Pad2d, *GLOBAL_POOLS)) and x.ndim != 4:
             return None
         if isinstance(layer, ref.MaxPool2d | ref.AvgPool2d) and covers_the_image(layer, x.shape):
@@ -108,6 +132,8 @@ class Segment:
         elif isinstance(layer, ref.BatchNorm):
             layer.training = task.training or layer.trains_on == "batch"
             layer.trains_on = layer.trains_on if task.training else "batch"
+            if (batches := batches_averaged(self.call)) is not None:
+                layer.momentum = ports.Cumulative(batches, task.step or 1)
         elif isinstance(layer, ref.Dropout) and any(op.draws for op in self.operations):
             layer.mask = self.entering(self.function(np.ones_like(self.given))) != 0
         elif isinstance(layer, ref.Softmax | ref.LogSoftmax):
@@ -174,6 +200,14 @@ class Segment:
         return None
 
 
+def batches_averaged(call: Call | None) -> int | None:
+    """How many batches a batch norm has seen, if it keeps their plain average."""
+    layer: Any = call.layer if call else None
+    if getattr(layer, "momentum", 0) is None or getattr(layer, "is_cumulative", False):
+        return int(layer.num_batches_tracked)
+    return None
+
+
 def covers_the_image(layer: ref.MaxPool2d | ref.AvgPool2d, shape: tuple[int, ...]) -> bool:
     return layer.size == shape[2:] and not any(layer.margins(shape))
 
@@ -217,12 +251,32 @@ def unnamed(replay: Replay, end: Value, stops: Callable[[Value], bool]) -> Segme
     return segment
 
 
+def whole_layer(segment: Segment) -> Segment:
+    """A clip as all of the layer that it ends, such as a ReLU with a cap, if that is a clip too."""
+    replay, call = segment.replay, segment.replay.recording.maker[segment.end].place.call
+    if segment.kind != "clip" or call.layer is None or call.x is None:
+        return segment
+    start = call.x
+    for earlier in reversed(replay.recording.calls):
+        if earlier.layer is call.layer and earlier.y == start and earlier.x is not None:
+            start = earlier.x
+    spec, axes = recognised(replay.function(start, segment.end), replay[start])
+    if spec is None:
+        return replace(segment, name=f"the clip in {call.name}", call=None)
+    return Segment(
+        replay, start, segment.end, call.name, spec, axes, Call(call.name, layer=call.layer)
+    )
+
+
 def chain(
     replay: Replay, end: Value, inside: Callable[[Value], bool] = lambda _: True
 ) -> list[Segment]:
     """The segments in order. Padding becomes part of the convolution or pooling that follows."""
     found: list[Segment] = []
     for segment in segments_before(replay, end, inside):
+        if found and found[0].start is not None and segment.end > found[0].start:
+            continue  # it is part of that layer
+        segment = whole_layer(segment)
         if found and segment.kind == "zero_pad2d" and (folded := fold(segment, found[0])):
             found[0] = folded
         else:

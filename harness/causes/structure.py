@@ -1,15 +1,20 @@
 """Lines up the layers of two stretches: those that one side lacks, and those out of order."""
 
+import math
 from dataclasses import replace
 from difflib import SequenceMatcher
 
 import numpy as np
 
-from ..judge.findings import Cause
+from ..judge.findings import UNKNOWN, Cause
+from ..siblings import reference as ref
 from ..twins.lockstep import Fault
 from ..twins.rounding import compare
 from .context import Context
-from .layers import compare_layers, wrong_mode
+from .findings import Where
+from .layers import compare_layers, described, wrong_mode
+from .readings import Reading, cause_of
+from .replacements import Edit, fresh, written
 from .segments import MOVE, Segment, chain
 from .weights import same_numbers
 
@@ -24,11 +29,21 @@ def segments_of(context: Context, fault: Fault) -> list[list[Segment]]:
         found.append(
             [s for s in segments if s.kind != MOVE and not working.isdisjoint(s.operations)]
         )
+    for side in (0, 1):  # a layer that is the other side's at first, and then does more
+        start = found[side][0].start if found[side] else None
+        reached = found[1 - side][0].start if found[1 - side] else fault.ends[1 - side]
+        if found[side] and not set(found[side][0].operations) <= set(fault.stretches[side]):
+            before = context.segment(1 - side, reached)
+            if before and before.start is not None:
+                recording = context.replays[1 - side].recording
+                if recording.unmoved(before.start) in context.twins(side, start):
+                    found[1 - side].insert(0, before)
     return found
 
 
 def explain_forward(context: Context, fault: Fault) -> bool:
-    """Returns whether the layers account for the fault."""
+    """Returns whether the layers explain the fault. If they explain only a part, the rest gets an
+    unknown finding."""
     a, b = segments_of(context, fault)
     if not (a or b):
         return only_moves(context, fault)
@@ -37,16 +52,24 @@ def explain_forward(context: Context, fault: Fault) -> bool:
     kinds = [[segment.kind for segment in side] for side in (a, b)]
     if len(a) == 2 and kinds[0] == kinds[1][::-1] != kinds[1] and reordered(context, fault, a, b):
         return True
-    found = []
+    found, left = [], list[Where]()
     for _, i, i_end, j, j_end in SequenceMatcher(None, kinds[0], kinds[1], False).get_opcodes():
         ours, theirs = a[i:i_end], b[j:j_end]
         for pair in zip(ours, theirs, strict=False):
             own = fault if len(a) == len(b) == 1 else narrowed_to(context, fault, pair)
             found.append(compare_layers(context, own, pair))
+            if not found[-1] and not (pair[0].reading() and pair[1].reading()):
+                left.append(context.where(pair))
         before = b[j_end - 1] if j_end else context.segment(1, b[0].start if b else fault.ends[1])
+        inserted = ""
         for segment in ours[len(theirs) :]:
-            found.append(one_sided(context, fault, 0, segment, before))
+            found.append(one_sided(context, fault, 0, segment, before, inserted))
+            inserted = segment.kind if found[-1] else inserted
+        left += [context.where([s, None]) for s in ours[len(theirs) :] if not s.reading()]
+        left += [context.where([None, s]) for s in theirs[len(ours) :] if not s.reading()]
         found += [one_sided(context, fault, 1, segment, None) for segment in theirs[len(ours) :]]
+    for where in left if any(found) else ():
+        context.add("forward", where, UNKNOWN, fault.worst)
     return any(found)
 
 
@@ -113,9 +136,15 @@ def changed_places(context: Context, early: Fault, late: Fault) -> bool:
 
 
 def one_sided(
-    context: Context, fault: Fault, side: int, segment: Segment, before: Segment | None
+    context: Context,
+    fault: Fault,
+    side: int,
+    segment: Segment,
+    before: Segment | None,
+    inserted: str = "",
 ) -> bool:
-    """`before` is the second side's layer after which this one is missing."""
+    """`before` is the second side's layer after which this one is missing, and `inserted` the
+    kind of layer that another fix puts there first."""
     reading = segment.reading()
     if reading is None or (segment.x.shape == segment.y.shape and (segment.x == segment.y).all()):
         return False
@@ -125,25 +154,39 @@ def one_sided(
     idle = [call for call in idle if recording.unmoved(call.y or 0) in here]
     if segment.kind == "dropout" and idle:
         other = Segment(
-            context.replays[1 - side], idle[0].x, idle[0].y or 0, idle[0].name, idle[0].spec
+            context.replays[1 - side],
+            idle[0].x,
+            idle[0].y or 0,
+            idle[0].name,
+            idle[0].spec,
+            None,
+            idle[0],
         )
-        return wrong_mode(context, fault, (other, segment) if side else (segment, other), side)
+        pair = (other, segment) if side else (segment, other)
+        rates = [ref.Dropout(rate=(each.spec or {})["rate"]) for each in pair]
+        if context.step and not math.isclose(rates[0].rate, rates[1].rate, rel_tol=1e-6):
+            cause = cause_of(["rate"], Reading(rates[0]), Reading(rates[1]), context.titles)
+            edit = Edit.of(1, pair[1], options={"rate": rates[0].rate})
+            context.add_edit("forward", context.where(pair), cause, fault.worst, edit)
+        return wrong_mode(context, fault, pair, side)
     where = context.where([None, segment] if side else [segment, None])
     previous, title = context.segment(side, segment.start), context.titles[side]
-    if previous and previous.kind == segment.kind and not segment.weights:
-        text, fix = (
-            f"{title} applies {segment.kind} twice",
-            context.replacement(side, segment, None),
-        )
-        context.add("forward", where, Cause(f"{segment.kind}-twice", text, fix), fault.worst, side)
+    removal = Edit.of(side, segment, removes=True)
+    is_repeated = previous and previous.kind == segment.kind != "clip"
+    if is_repeated and not segment.weights:
+        cause = Cause(f"{segment.kind}-twice", f"{title} applies {segment.kind} twice", "")
+        context.add_edit("forward", where, cause, fault.worst, removal)
         return True
+    what = described(segment) if segment.kind == "clip" else f"this {segment.kind}"
+    cause = Cause("layer-on-one-side", f"only {title} has {what}", "")
     if side:
-        fix = context.replacement(1, segment, None)
-    else:
-        code = context.findings.code(1, reading.piece, segment.x)
-        fix = f"{code.text}  # insert after {before.name if before else 'the input'}"
-    cause = Cause("layer-on-one-side", f"only {title} has this {segment.kind}", fix)
-    context.add("forward", where, cause, fault.worst)
+        context.add_edit("forward", where, cause, fault.worst, removal)
+        return True
+    fix = fresh(context.findings.sides[1], reading.piece, segment.x.shape)
+    fix += f"  # insert after {(before.fused_in or before).name if before else 'the input'}"
+    if inserted:
+        fix += f", following the new {inserted}"
+    context.add("forward", where, cause._replace(fix=fix), fault.worst)
     return True
 
 
@@ -154,9 +197,27 @@ def reordered(context: Context, fault: Fault, a: list[Segment], b: list[Segment]
         return False
     first, second = context.titles
     text = f"{a[0].kind} comes before {a[1].kind} in {first}, and after it in {second}"
-    swapped = ", ".join(context.findings.code(1, s.layer, s.x).text for s in reversed(b))
-    fix = f"{swapped}  # in place of {b[0].name} and of {b[1].name}"
+    fix = swapped(context, b[0], b[1])
     context.add(
         "forward", context.where([a[0], b[1]]), Cause("layer-order", text, fix), fault.worst
     )
     return True
+
+
+def swapped(context: Context, early: Segment, late: Segment) -> str:
+    """The fix that has two of the second side's layers change places."""
+    side = context.findings.sides[1]
+
+    def alone(segment: Segment) -> str:
+        if segment.fused_in:
+            return fresh(side, segment.layer, segment.x.shape)
+        return written(side, [Edit.of(1, segment)]).text
+
+    if holder := late.fused_in:
+        bare = written(side, [Edit.of(1, late, removes=True)]).text
+        return f"keras.Sequential([{alone(late)}, {bare}])  # in place of {holder.name}"
+    if holder := early.fused_in:
+        bare = written(side, [Edit.of(1, early, removes=True)]).text
+        both = f"keras.Sequential([{alone(late)}, {alone(early)}])"
+        return f"{bare}, {both}  # in place of {holder.name} and of {late.name}"
+    return f"{alone(late)}, {alone(early)}  # in place of {early.name} and of {late.name}"

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..judge.findings import Cause
 from ..judge.measure import Measure
-from ..pieces import changed
 from ..recording.recording import Array, Weight
 from ..siblings import reference as ref
 from ..twins.lockstep import Fault
@@ -17,6 +16,7 @@ from ..twins.results import trains
 from ..twins.rounding import compare, plainly_equal, relative_gap
 from .context import Context
 from .findings import COPY, Where, attribute_path, layer_path
+from .replacements import NOTHING, Edit
 from .segments import Segment
 
 Two = tuple[Segment, Segment]
@@ -42,14 +42,15 @@ def not_copied(code: str = "weights-not-copied") -> Cause:
 
 def differs_in_weights(context: Context, pair: Two) -> bool:
     (a, b), where = pair, context.where(pair)
-    if differs_in_size(context, pair):
-        return True
-    found, uncopied = False, dict[str, Measure]()
+    in_size = differs_in_size(context, pair)
+    found, uncopied = in_size, dict[str, Measure]()
     for role in dict.fromkeys([*a.weights, *b.weights]):
         if role not in a.weights or role not in b.weights:
             side = int(role in b.weights)
             if (pair[side].array(role) != IDLE.get(role)).any():
                 found = on_one_side(context, pair, side, role)
+            continue
+        if in_size:
             continue
         ours, theirs = a.array(role), b.array(role)
         wanted = carried(pair, role)
@@ -106,8 +107,12 @@ def differs_in_size(context: Context, pair: Two) -> bool:
         sizes = (f"{shape} in {title}" for shape, title in zip(shapes, titles, strict=True))
         text = f"the layers differ in size: their weights are {' and '.join(sizes)}"
         worst = Measure("weight", math.inf, problem=f"its shape is {shapes[1]}, not {shapes[0]}")
-        cause = Cause("different-size", text, context.replacement(1, b, a.layer))
-        context.add("weights", context.where(pair), cause, worst)
+        options = {role: a.array(role) for role in a.weights if role in b.weights}
+        options |= {
+            name: getattr(a.layer, name) for name in ("groups", "axes") if hasattr(a.layer, name)
+        }
+        cause, edit = Cause("different-size", text, ""), Edit.of(1, b, options=options)
+        context.add_edit("weights", context.where(pair), cause, worst, edit)
     return a.x[0].size == b.x[0].size
 
 
@@ -171,11 +176,11 @@ def mix_ups(
 def on_one_side(context: Context, pair: Two, side: int, role: str) -> bool:
     assert pair[1].layer
     what = "scale" if role == "weight" else role
-    layer = changed(pair[1].layer, **{role: None if side else pair[0].array(role)})
+    edit = Edit.of(1, pair[1], options={role: None if side else pair[0].array(role)})
     text = f"only {context.titles[side]} has a {what} here"
     worst = Measure(role, math.inf, problem=f"{context.titles[1 - side]} has none")
-    cause = Cause(f"{what}-on-one-side", text, context.replacement(1, pair[1], layer))
-    context.add("weights", context.where(pair), cause, worst)
+    cause = Cause(f"{what}-on-one-side", text, "")
+    context.add_edit("weights", context.where(pair), cause, worst, edit)
     return True
 
 
@@ -201,18 +206,21 @@ def does_not_train(context: Context, fault: Fault) -> bool:
         where = where_used(context, side, weight)
     if not (idle := [w for w in candidates if not trains(w, other.recording)]):
         return False
-    title, framework = context.titles[1 - side], context.framework(1 - side)
+    title = context.titles[1 - side]
     worst = replace(
         fault.worst,
         problem=fault.worst.problem.replace("has no counterpart", f"does not train in {title}"),
     )
     if not idle[0].trainable:
-        fix = {
-            "torch": f"{attribute_path(idle[0].name).rpartition('.')[0]}.requires_grad_(True)",
-            "tensorflow": f"{layer_path(idle[0].name)}.trainable = True",
-        }.get(framework, f"frozen=()  # in {idle[0].name.rpartition(' ')[0]}")
-        cause = Cause("frozen", f"this layer is frozen in {title} only", fix)
-        context.add("backward", where, cause, worst, 1 - side)
+        if side == 0:
+            fix = trainable_fix(context, idle[0].name, True)
+        elif holders:
+            fix = freezing_fix(context, holders[0])
+        else:
+            fix = trainable_fix(context, weight.name, False)
+        context.add(
+            "backward", where, Cause("frozen", f"this layer is frozen in {title} only", fix), worst
+        )
     elif idle[0].gradient is not None:
         fix = f"optimizer.add_param_group({{'params': {attribute_path(idle[0].name)}}})"
         cause = Cause("not-in-optimizer", f"it was not given to {title}'s optimizer", fix)
@@ -220,6 +228,28 @@ def does_not_train(context: Context, fault: Fault) -> bool:
     elif not context.findings.has_code("gradient-cut"):
         context.add("backward", where, gradient_cut(context, 1 - side, idle[0]), worst, 1 - side)
     return True
+
+
+def trainable_fix(context: Context, name: str, trainable: bool, alone: bool = False) -> str:
+    """For the second side's layer that holds this weight, or for that weight `alone`."""
+    if context.framework(1) == "torch":
+        path = attribute_path(name)
+        return f"{path if alone else path.rpartition('.')[0]}.requires_grad_({trainable})"
+    if context.framework(1) == "tensorflow":
+        variable = f".{name.rpartition('/')[2]}" if alone else ""
+        return f"{layer_path(name)}{variable}.trainable = {trainable}"
+    return f"frozen={() if trainable else ('weight', 'bias')}  # in {name.rpartition(' ')[0]}"
+
+
+def freezing_fix(context: Context, pair: Two) -> str:
+    """Freezes on the second side what the first has frozen."""
+    (a, b), weights = pair, context.replays[0].recording.weights
+    roles = [role for role in IDLE if role in a.weights and role in b.weights]
+    frozen = [role for role in roles if not weights[a.weights[role].name].trainable]
+    # A Keras batch norm that is frozen as a whole stops using the batch's statistics.
+    if frozen == roles and getattr(a.layer, "trains_on", "") != "batch":
+        return trainable_fix(context, b.weights[roles[0]].name, False)
+    return "; ".join(trainable_fix(context, b.weights[r].name, False, alone=True) for r in frozen)
 
 
 def gradient_cut(context: Context, side: int, weight: Weight) -> Cause:
@@ -232,7 +262,7 @@ def gradient_cut(context: Context, side: int, weight: Weight) -> Cause:
     fix = f"x  # in place of x.detach(), tf.stop_gradient(x) or no_grad, at {cut.name}"
     is_layer = cut.x is not None and cut.y is not None and cut.name.endswith(")")
     if is_layer and " after " not in cut.name and np.array_equal(replay[cut.x], replay[cut.y]):  # type: ignore[index]
-        fix = f"{context.findings.code(side, None, np.zeros(0)).text}  # in place of {cut.name}"
+        fix = f"{NOTHING.get(context.framework(side), 'nothing')}  # in place of {cut.name}"
     return Cause("gradient-cut", text, fix)
 
 

@@ -102,7 +102,7 @@ def diagnose(
             return Cause(code, text, f"make this side use {conventions.settings_text(wanted)}")
     for slip in SLIPS:
         if slip.fits(piece) and operation.reproduced_by(slip.on(piece)):
-            return slip.cause
+            return slip.along(getattr(piece, "axis", -1))
     # One number is always some multiple of another, so that would explain nothing.
     if count(operation, failed) > 1 and (factor := scaled_by(operation, failed)):
         text = f"every element is {factor_text(factor)} times what it should be"

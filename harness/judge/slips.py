@@ -16,6 +16,10 @@ class Slip(NamedTuple):
     method: str  # the rule that it replaces
     rule: Callable[..., Any]  # takes the right layer, then that method's arguments
 
+    def along(self, axis: int) -> Cause:
+        """Its cause, with the fix written for a layer that works along this axis."""
+        return self.cause._replace(fix=self.cause.fix.replace("axis=-1", f"axis={axis}"))
+
     def on(self, layer: ref.Layer) -> ref.Layer:
         """A copy of the layer that makes this mistake."""
         right = type(layer)

@@ -28,7 +28,7 @@ def tanh() -> nn.Module:
 def relu(slope_at_zero: float) -> nn.Module:
     if slope_at_zero == 0:
         return nn.ReLU()
-    return Function(lambda x: torch.where(x == 0, slope_at_zero * x, x.relu()))
+    return KinkedReLU(slope_at_zero)
 
 
 def leaky_relu(slope: float) -> nn.Module:
@@ -42,7 +42,7 @@ def elu(alpha: float) -> nn.Module:
 def selu(kink: str) -> nn.Module:
     if kink == "left":
         return nn.SELU()
-    return Function(lambda x: torch.where(x == 0, 1.0507009873554805 * x, torch.selu(x)))
+    return RightSELU()
 
 
 def gelu(approximate: bool) -> nn.Module:
@@ -65,7 +65,7 @@ def relu6() -> nn.Module:
 def hard_sigmoid(dtype: str) -> nn.Module:
     if dtype == "float32":
         return nn.Hardsigmoid()
-    return Function(lambda x: nn.functional.relu6(x + 3) / 6)  # the built-in's slope is a float32
+    return ExactHardsigmoid()
 
 
 def softmax(axis: int) -> nn.Module:
@@ -77,4 +77,42 @@ def log_softmax(axis: int) -> nn.Module:
 
 
 def rescale(scale: float, offset: float) -> nn.Module:
-    return Function(lambda x: scale * x + offset)
+    return Rescale(scale, offset)
+
+
+def clip(low: float, high: float) -> nn.Module:
+    return nn.Hardtanh(low, high)
+
+
+class KinkedReLU(nn.Module):
+    """A ReLU with any slope at exactly zero."""
+
+    def __init__(self, slope_at_zero: float) -> None:
+        super().__init__()
+        self.slope_at_zero = slope_at_zero
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.where(x == 0, self.slope_at_zero * x, x.relu())
+
+
+class RightSELU(nn.Module):
+    """Takes its slope at zero from the right of the kink, as Keras does."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.where(x == 0, 1.0507009873554805 * x, torch.selu(x))
+
+
+class ExactHardsigmoid(nn.Module):
+    """The built-in's slope is a float32."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.relu6(x + 3) / 6
+
+
+class Rescale(nn.Module):
+    def __init__(self, scale: float, offset: float = 0.0) -> None:
+        super().__init__()
+        self.scale, self.offset = scale, offset
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale * x + self.offset

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .. import Array, Margins, Pair
-from .activations import Function
 
 
 def conv2d(
@@ -43,14 +42,9 @@ def max_pool2d(size: Pair, stride: Pair, margins: Margins, pad_value: float) -> 
 def avg_pool2d(size: Pair, stride: Pair, margins: Margins, count_padding: bool) -> nn.Module:
     if padding := even(margins, at_most_half_of=size):
         return nn.AvgPool2d(size, stride, padding, count_include_pad=count_padding)
-    pad = zero_pad2d(margins)
     if count_padding:
-        return nn.Sequential(pad, nn.AvgPool2d(size, stride))
-
-    def average(x: Tensor) -> Tensor:
-        return F.avg_pool2d(pad(x), size, stride)
-
-    return Function(lambda x: average(x) / average(torch.ones_like(x)))
+        return nn.Sequential(zero_pad2d(margins), nn.AvgPool2d(size, stride))
+    return PaddedAvgPool(size, stride, margins)
 
 
 def global_avg_pool2d() -> nn.Module:
@@ -60,7 +54,7 @@ def global_avg_pool2d() -> nn.Module:
 def global_max_pool2d(ties: str) -> nn.Module:
     if ties == "first":
         return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())
-    return Function(lambda x: x.amax(dim=(2, 3)))
+    return SharedMaxPool()
 
 
 def even(margins: Margins, at_most_half_of: Pair | None = None) -> Pair | None:
@@ -69,3 +63,25 @@ def even(margins: Margins, at_most_half_of: Pair | None = None) -> Pair | None:
     if at_most_half_of and (2 * top > at_most_half_of[0] or 2 * left > at_most_half_of[1]):
         return None
     return (top, left) if (top, left) == (bottom, right) else None
+
+
+class PaddedAvgPool(nn.Module):
+    """Takes any margins (top, bottom, left, right), and leaves them out of the average."""
+
+    def __init__(self, size: Pair, stride: Pair, margins: Margins) -> None:
+        super().__init__()
+        self.size, self.stride, self.margins = size, stride, margins
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.average(x) / self.average(torch.ones_like(x))
+
+    def average(self, x: Tensor) -> Tensor:
+        top, bottom, left, right = self.margins
+        return F.avg_pool2d(F.pad(x, (left, right, top, bottom)), self.size, self.stride)
+
+
+class SharedMaxPool(nn.Module):
+    """Global max pooling that shares the gradient among ties, as Keras does."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.amax(dim=(2, 3))

@@ -3,7 +3,6 @@
 from torch import Tensor, nn
 
 from .. import Array
-from .activations import Function
 
 
 def dense(weight: Array, bias: Array | None) -> nn.Module:
@@ -14,7 +13,7 @@ def dense(weight: Array, bias: Array | None) -> nn.Module:
 def flatten(order: str) -> nn.Module:
     if order == "channels_first":
         return nn.Flatten()
-    return Function(lambda x: x.movedim(1, -1).flatten(1))
+    return FlattenChannelsLast()
 
 
 def reshape(shape: tuple[int, ...]) -> nn.Module:
@@ -25,6 +24,13 @@ def dropout(rate: float, whole_channels: bool, shared_mask: bool) -> nn.Module:
     if shared_mask:
         return SharedDropout(rate)
     return nn.Dropout2d(rate) if whole_channels else nn.Dropout(rate)
+
+
+class FlattenChannelsLast(nn.Module):
+    """Reads an image pixel by pixel, as Keras does."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.movedim(1, -1).flatten(1)
 
 
 class SharedDropout(nn.Dropout):

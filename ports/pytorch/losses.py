@@ -1,6 +1,7 @@
 """Losses in PyTorch. Each is called as loss(output, target)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,15 +18,22 @@ def reduced(loss: Callable[..., Loss], reduction: str, scale: float, **options: 
     """A loss with any reduction. PyTorch itself has "mean" and "sum", both over every term."""
     if reduction in ("mean", "sum") and scale == 1:
         return loss(reduction=reduction, **options)
-    return summed(loss(reduction="none", **options), reduction, scale)
+    return Reduced(loss(reduction="none", **options), reduction, scale)
 
 
-def summed(terms: Loss, reduction: str, scale: float) -> Loss:
-    def loss(output: Tensor, target: Tensor) -> Tensor:
-        each = terms(output, target)
-        return each.sum() * (scale * share_of_sum(reduction, each.numel(), len(each)))
+def summed(each: Tensor, reduction: str, scale: float) -> Tensor:
+    return each.sum() * (scale * share_of_sum(reduction, each.numel(), len(each)))
 
-    return loss
+
+class Reduced(nn.Module):
+    """A built-in loss's terms, with one of the reference's reductions."""
+
+    def __init__(self, terms: Loss, reduction: str, scale: float = 1.0) -> None:
+        super().__init__()
+        self.terms, self.reduction, self.scale = terms, reduction, scale
+
+    def forward(self, y: Tensor, t: Tensor) -> Tensor:
+        return summed(self.terms(y, t), self.reduction, self.scale)
 
 
 def squared_error(reduction: str, scale: float) -> Loss:
@@ -54,16 +62,29 @@ def binary_cross_entropy(
     clips = inputs == "probabilities" and saturation == "clip"
     if not (label_smoothing or class_weights or clips):
         return reduced(builtin, reduction, scale)
-    plain = builtin(reduction="none")
-    no, yes = class_weights or (1, 1)
+    return BinaryCrossEntropy(reduction, scale, inputs, label_smoothing, class_weights, saturation)
 
-    def terms(y: Tensor, t: Tensor) -> Tensor:
-        y = y.clamp(CLIP, 1 - CLIP) if clips else y
-        t = t * (1 - label_smoothing) + label_smoothing / 2
+
+@dataclass(eq=False)
+class BinaryCrossEntropy:
+    """With the reference's options, where no built-in has them."""
+
+    reduction: str = "mean"
+    scale: float = 1.0
+    inputs: str = "logits"
+    label_smoothing: float = 0.0
+    class_weights: tuple[float, float] | None = None
+    saturation: str = "floor"
+
+    def __call__(self, y: Tensor, t: Tensor) -> Tensor:
+        builtin = nn.BCEWithLogitsLoss if self.inputs == "logits" else nn.BCELoss
+        plain = builtin(reduction="none")
+        if self.inputs == "probabilities" and self.saturation == "clip":
+            y = y.clamp(CLIP, 1 - CLIP)
+        no, yes = self.class_weights or (1, 1)
+        t = t * (1 - self.label_smoothing) + self.label_smoothing / 2
         if_yes, if_no = plain(y, torch.ones_like(t)), plain(y, torch.zeros_like(t))
-        return yes * t * if_yes + no * (1 - t) * if_no
-
-    return summed(terms, reduction, scale)
+        return summed(yes * t * if_yes + no * (1 - t) * if_no, self.reduction, self.scale)
 
 
 def cross_entropy(
@@ -75,38 +96,64 @@ def cross_entropy(
     weighting: str,
     safeguard: str,
     assume_normalized: bool,
+    ignore_index: int | None,
     targets: str,
     dtype: torch.dtype,
 ) -> Loss:
     weight = torch.tensor(class_weights, dtype=dtype) if class_weights else None
     # With class indices and weights, PyTorch's "mean" divides by the sum of the weights.
     its_mean = "weighted_mean" if class_weights and targets == "indices" else "mean"
+    if reduction == "weighted_mean" and not class_weights:
+        reduction = "mean"
     own = {"sum": "sum", its_mean: "mean"}.get(reduction)
     if own and scale == 1 and weighting == "per_class" and not assume_normalized:
+        ignored = -100 if ignore_index is None or targets != "indices" else ignore_index
+        shared: Any = {"reduction": own, "ignore_index": ignored}
         if inputs == "logits":
-            return nn.CrossEntropyLoss(weight, reduction=own, label_smoothing=label_smoothing)
+            return nn.CrossEntropyLoss(weight, label_smoothing=label_smoothing, **shared)
         if inputs == "log_probabilities" and targets == "indices" and not label_smoothing:
-            return nn.NLLLoss(weight, reduction=own)
+            return nn.NLLLoss(weight, **shared)
+    weights = class_weights, weighting
+    edges = safeguard, assume_normalized, ignore_index
+    return CrossEntropy(reduction, scale, inputs, label_smoothing, *weights, *edges)
 
-    def loss(y: Tensor, t: Tensor) -> Tensor:
+
+@dataclass(eq=False)
+class CrossEntropy:
+    """With the reference's options, where no built-in has them."""
+
+    reduction: str = "mean"
+    scale: float = 1.0
+    inputs: str = "logits"
+    label_smoothing: float = 0.0
+    class_weights: tuple[float, ...] | None = None
+    weighting: str = "per_class"
+    safeguard: str = "none"
+    assume_normalized: bool = False
+    ignore_index: int | None = None
+
+    def __call__(self, y: Tensor, t: Tensor) -> Tensor:
         classes = y.shape[-1]
-        t = F.one_hot(t, classes).to(y.dtype) if t.ndim < y.ndim else t
-        share = t * (1 - label_smoothing) + label_smoothing / classes
-        if weight is not None and weighting == "per_class":
-            share = share * weight
-        each = -(share * log_probabilities(y, inputs, safeguard)).sum(-1)
-        if assume_normalized and inputs == "logits":
+        kept = y.new_ones(y.shape[:-1], dtype=torch.bool)
+        if t.ndim < y.ndim:
+            kept = kept if self.ignore_index is None else t != self.ignore_index
+            t = F.one_hot(t * kept, classes).to(y.dtype)
+        weight = y.new_tensor(self.class_weights or [1.0] * classes)
+        sample_weight = weight[t.argmax(-1)] * kept
+        share = t * (1 - self.label_smoothing) + self.label_smoothing / classes
+        share = share * weight if self.weighting == "per_class" else share
+        each = -(share * log_probabilities(y, self.inputs, self.safeguard)).sum(-1)
+        if self.assume_normalized and self.inputs == "logits":
             # Adds nothing in value, and makes the gradient p - t. The shift keeps it accurate:
             # logsumexp's gradient is exp(y - total), which rounds at the size of the logits.
             total = (y - y.amax(-1, keepdim=True).detach()).logsumexp(-1)
             each = each + (1 - share.sum(-1)) * (total - total.detach())
-        if weight is not None and weighting == "per_sample":
-            each = each * weight[t.argmax(-1)]
-        if weight is not None and reduction == "weighted_mean":
-            return each.sum() * scale / weight[t.argmax(-1)].sum()
-        return each.sum() * (scale * share_of_sum(reduction, each.numel(), len(each)))
-
-    return loss
+        each = each * (sample_weight if self.weighting == "per_sample" else kept)
+        if self.reduction == "weighted_mean":
+            return each.sum() * self.scale / sample_weight.sum()
+        if self.reduction == "mean" and self.ignore_index is not None:
+            return each.sum() * self.scale / kept.sum().clamp(min=1)
+        return summed(each, self.reduction, self.scale)
 
 
 def log_probabilities(y: Tensor, inputs: str, safeguard: str) -> Tensor:

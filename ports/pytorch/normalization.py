@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .. import Array
+from .. import Array, Cumulative
 
 
 def batch_norm(
@@ -12,12 +12,13 @@ def batch_norm(
     weight: Array | None,
     bias: Array | None,
     eps: float,
-    momentum: float,
+    momentum: Any,
     running_variance: str,
     trains_on: str,
 ) -> nn.Module:
     channels = input_shape[1]
     affine = weight is not None or bias is not None
+    momentum = None if isinstance(momentum, Cumulative) else momentum
     if trains_on == "running":
         return FrozenBatchNorm(channels, eps, momentum, affine)
     if running_variance == "biased":
@@ -60,7 +61,7 @@ class BiasedBatchNorm(nn.BatchNorm1d):
         n = x.numel() // x.shape[1]
         factor = n / (n - 1) if self.training else 1
         self.running_var.data *= factor  # to unbiased for PyTorch's update, then back
-        y = super().forward(x.flatten(2) if x.ndim == 4 else x)
+        y = super().forward(x.flatten(2) if x.ndim > 3 else x)
         self.running_var.data /= factor
         return y.view_as(x)
 

@@ -2,36 +2,80 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn, optim
 
 from ..spelling import (
+    Source,
     Unspellable,
     call_text,
     constructor_parameters,
-    lambda_text,
+    is_ours,
     literal,
     shortest,
 )
-from .activations import Function
 
-NEVER_SHOWN = ("device", "dtype", "size_average", "reduce", "padding_mode", "output_padding")
+NEVER_SHOWN = ("size_average", "reduce", "output_padding")
 
 
 def spell(built: Any) -> str:
     if isinstance(built, nn.Sequential):
-        return f"nn.Sequential({', '.join(map(spell, built))})"
-    if isinstance(built, Function):
-        return call_text(Function, "", [lambda_text(built.function)])
+        return chain_text(list(map(spell, built)), {})
     if isinstance(built, optim.Optimizer):
         settings = vars(built) | built.defaults | {"params": "model.parameters()"}
         return call_text(type(built), "torch.optim", arguments(type(built), settings))
-    if not isinstance(built, nn.Module):
+    if not (isinstance(built, nn.Module) or is_ours(type(built))):
         raise Unspellable
-    names = (parameter.name for parameter in constructor_parameters(type(built)))
+    return layer_text(type(built), settings_of(built))
+
+
+def parts_of(built: nn.Module) -> list[nn.Module]:
+    return list(built) if type(built) is nn.Sequential else [built]
+
+
+def chain_text(parts: list[str], _settings: dict[str, Any]) -> str:
+    return f"nn.Sequential({', '.join(parts)})"
+
+
+def known_class(layer: Any) -> type:
+    """Its own class, or the nearest one that a fix can name."""
+    kinds = type(layer).__mro__
+    return next(k for k in kinds if is_ours(k) or getattr(nn, k.__name__, None) is k)
+
+
+def stock_class(user: type, wanted: type, _settings: dict[str, Any]) -> type:
+    """The user's class, if it does all that the wanted one does."""
+    norms = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
+    return user if user in norms and wanted in norms else wanted
+
+
+def settings_of(built: Any) -> dict[str, Any]:
+    """The arguments that would build it again. "frozen" names the parameters that do not train."""
+    names = (parameter.name for parameter in constructor_parameters(known_class(built)))
     settings = {name: getattr(built, name) for name in names if hasattr(built, name)}
     if "bias" in settings:
         settings["bias"] = settings["bias"] is not None or getattr(built, "weight", 0) is None
-    return call_text(type(built), "nn", arguments(type(built), settings))
+    if "terms" in settings:
+        settings["terms"] = Source(spell(settings["terms"]))
+    if isinstance(built, nn.Module) and (parameters := dict(built.named_parameters(recurse=False))):
+        first = next(iter(parameters.values()))
+        frozen = tuple(name for name, p in parameters.items() if not p.requires_grad)
+        settings["frozen"] = "all" if len(frozen) == len(parameters) else frozen
+        settings["dtype"] = None if first.dtype == torch.float32 else first.dtype
+        settings["device"] = None if first.device.type == "cpu" else str(first.device)
+    return settings
+
+
+def layer_text(kind: type, settings: dict[str, Any], given: list[str] | None = None) -> str:
+    """`given` stands in for its arguments."""
+    text = call_text(kind, "nn", given or arguments(kind, settings))
+    frozen = () if given else settings.get("frozen", ())
+    if frozen == "all":
+        return f"{text}.requires_grad_(False)"
+    for name in frozen:
+        if settings.get(name, True):
+            text = f"(lambda layer: (layer.{name}.requires_grad_(False), layer)[1])({text})"
+    return text
 
 
 def arguments(kind: type, settings: dict[str, Any]) -> list[str]:

@@ -116,7 +116,7 @@ def prepared_by_hand(base: Any, settings: tuple[str, float, float, float]) -> An
 
 
 def is_builtin(built: Any) -> bool:
-    return type(built).__module__.startswith("keras.") and type(built) is not keras.layers.Lambda
+    return type(built).__module__.startswith("keras.")
 
 
 def channels_last(x: Array) -> Array:
@@ -144,7 +144,9 @@ def keras_order(spec: Spec, name: str) -> tuple[int, ...]:
 
 def variables(built: keras.Layer) -> dict[str, keras.Variable]:
     """A layer's parameters and running statistics, by our names."""
-    return {NAMES[variable.name]: variable for variable in built.weights}
+    return {
+        NAMES[variable.name]: variable for variable in built.weights if "int" not in variable.dtype
+    }
 
 
 def slots(built: keras.Optimizer, place: int) -> dict[str, Array]:

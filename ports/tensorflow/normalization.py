@@ -1,10 +1,12 @@
 """Batch and layer normalization in Keras."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 from keras import Layer, layers
 
-from .. import Array
+from .. import Array, Cumulative, Saved
 
 
 def batch_norm(
@@ -15,15 +17,18 @@ def batch_norm(
     momentum: float,
     running_variance: str,
     trains_on: str,
+    frozen: tuple[str, ...],
 ) -> Layer:
-    norm = layers.BatchNormalization if running_variance == "biased" else UnbiasedBatchNorm
-    return (FrozenBatchNorm if trains_on == "running" else norm)(
-        axis=axis,
-        momentum=1 - momentum,  # in Keras, the weight of the old value
-        epsilon=eps,
-        scale=weight is not None,
-        center=bias is not None,
-    )
+    shared = {"axis": axis, "epsilon": eps, "scale": weight is not None, "center": bias is not None}
+    is_unbiased = running_variance == "unbiased"
+    if isinstance(momentum, Cumulative) and is_unbiased and trains_on == "batch":
+        return CumulativeBatchNorm(momentum.batches, **shared)
+    norm = UnbiasedBatchNorm if is_unbiased else layers.BatchNormalization
+    if trains_on == "running":
+        norm = FrozenBatchNorm
+    elif is_unbiased and {"weight", "bias"} <= set(frozen):
+        norm = FixedScaleBatchNorm
+    return norm(momentum=1 - momentum, **shared)  # in Keras, the weight of the old value
 
 
 def layer_norm(
@@ -35,7 +40,7 @@ def layer_norm(
 
 
 @keras.saving.register_keras_serializable("gradparity")
-class FrozenBatchNorm(layers.BatchNormalization):
+class FrozenBatchNorm(Saved, layers.BatchNormalization):
     """Uses its running statistics in training too, as a PyTorch layer does after `eval()`."""
 
     def call(self, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
@@ -43,7 +48,7 @@ class FrozenBatchNorm(layers.BatchNormalization):
 
 
 @keras.saving.register_keras_serializable("gradparity")
-class UnbiasedBatchNorm(layers.BatchNormalization):
+class UnbiasedBatchNorm(Saved, layers.BatchNormalization):
     """Keeps a running variance that is divided by n - 1, as PyTorch does, and not by n."""
 
     def call(self, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
@@ -54,4 +59,45 @@ class UnbiasedBatchNorm(layers.BatchNormalization):
         variance.assign(variance * (n - 1) / n)  # to biased for Keras' update, then back
         y = super().call(x, training=True)
         variance.assign(variance * n / (n - 1))
+        return y
+
+
+@keras.saving.register_keras_serializable("gradparity")
+class FixedScaleBatchNorm(UnbiasedBatchNorm):
+    """Does not train gamma and beta, yet goes on using the batch's statistics, as a PyTorch layer
+    does after `requires_grad_(False)`."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build(input_shape)
+        for variable in self.trainable_weights:
+            variable.trainable = False
+
+
+@keras.saving.register_keras_serializable("gradparity")
+class CumulativeBatchNorm(UnbiasedBatchNorm):
+    """Keeps the plain average of all batches' statistics, as PyTorch does with `momentum=None`.
+    `batches` is how many the statistics that it starts with were made from."""
+
+    is_cumulative = True
+
+    def __init__(self, batches: int = 0, **options: Any) -> None:
+        super().__init__(**options | {"momentum": 0.0})
+        self.batches = batches
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build(input_shape)
+        start = keras.initializers.Constant(self.batches)
+        self.num_batches_tracked = self.add_weight(
+            (), start, "int64", trainable=False, name="num_batches_tracked"
+        )
+
+    def call(self, x: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if not (training and self.trainable):
+            return super().call(x, training=False)
+        statistics = self.moving_mean, self.moving_variance
+        before = [tf.identity(variable.value) for variable in statistics]
+        y = super().call(x, training=True)  # which leaves this batch's own statistics
+        self.num_batches_tracked.assign_add(1)
+        for variable, old in zip(statistics, before, strict=True):
+            variable.assign(old + (variable - old) / tf.cast(self.num_batches_tracked, old.dtype))
         return y

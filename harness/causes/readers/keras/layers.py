@@ -1,5 +1,6 @@
 """Guesses what a Keras layer is, in the reference's terms."""
 
+import math
 from typing import Any
 
 import keras
@@ -13,6 +14,8 @@ from ....siblings import load_port, ports
 from ....siblings import reference as ref
 
 build = load_port("tensorflow", "build")
+activations = load_port("tensorflow", "activations")
+norms = load_port("tensorflow", "normalization")
 label_of, shortest, TO_FIRST = ports.label_of, ports.spelling.shortest, build.TO_FIRST
 Axes = tuple[int, ...] | None
 POOLS = {layers.MaxPooling2D: "max_pool2d", layers.AveragePooling2D: "avg_pool2d"}
@@ -32,7 +35,9 @@ def read_layer(layer: keras.Layer, x: tf.Tensor, training: bool) -> tuple[Spec |
         spec: Any = {"kind": "batch_norm", "eps": layer.epsilon, "running_variance": "biased"}
         spec |= {"momentum": shortest(round(1 - layer.momentum, 15))}
         spec |= {k: v for k, v in (label_of(layer) or {}).items() if k == "running_variance"}
-        frozen = not layer.trainable or (label_of(layer) or {}).get("trains_on") == "running"
+        if isinstance(layer, norms.UnbiasedBatchNorm):
+            spec["running_variance"] = "unbiased"
+        frozen = not layer.trainable or isinstance(layer, norms.FrozenBatchNorm)
         spec["trains_on"] = "batch" if training and not frozen else "running"
         return spec, (0, axis, *(a for a in range(1, rank) if a != axis))
     if isinstance(layer, layers.Conv2D | layers.DepthwiseConv2D):
@@ -72,7 +77,9 @@ def read_other(layer: keras.Layer) -> Spec | None:
         slope = layer.negative_slope
         return {"kind": "leaky_relu", "slope": float(slope)} if slope else {"kind": "relu"}
     if isinstance(layer, layers.ReLU) and not (layer.threshold or layer.negative_slope):
-        return {"kind": "relu6"} if layer.max_value == 6 else None
+        return {"kind": "relu6"} if layer.max_value == 6 else clip(0, layer.max_value)
+    if isinstance(layer, activations.Clip):
+        return clip(layer.low, layer.high)
     if isinstance(layer, layers.LeakyReLU):
         return {"kind": "leaky_relu", "slope": float(layer.negative_slope)}
     if isinstance(layer, layers.ELU):
@@ -82,11 +89,18 @@ def read_other(layer: keras.Layer) -> Spec | None:
     return None
 
 
+def clip(low: float | None, high: float | None) -> Spec:
+    limits = -math.inf if low is None else low, math.inf if high is None else high
+    return {"kind": "clip", "low": float(limits[0]), "high": float(limits[1])}
+
+
 def read_weight(
     layer: keras.Layer, variable: keras.Variable, name: str, spec: Spec, x: tf.Tensor
 ) -> tuple[str, Held] | None:
     """The reference's name for one of a layer's variables, and how the layer holds it."""
     role, shape = build.NAMES.get(variable.name), tuple(variable.shape)
+    if variable.name == "num_batches_tracked":
+        return "count", Held(name, (), ())
     if role is None and spec["kind"] == "dense" and "lora" not in variable.name:
         role = "bias" if len(shape) == 1 else "weight"
     if role is None:

@@ -6,7 +6,7 @@ import keras
 
 from ....names import name_of
 from ....pieces import Spec
-from ....siblings import ports
+from ....siblings import load_port, ports
 
 LOSSES = {
     "meansquarederror": "squared_error",
@@ -16,18 +16,24 @@ LOSSES = {
     "categoricalcrossentropy": "cross_entropy",
     "sparsecategoricalcrossentropy": "cross_entropy",
 }
+ours = load_port("tensorflow", "losses")
+OURS = {ours.CrossEntropy: "cross_entropy", ours.BinaryCrossEntropy: "binary_cross_entropy"}
+REDUCTIONS = {"sum": "sum_of_means"}
 
 
 def read_loss(loss: Any) -> Spec | None:
     if spec := ports.label_of(loss):
         return spec
+    if type(loss) in OURS:
+        return loss.get_config() | {"kind": OURS[type(loss)], "reduction": loss.reduce}
     loss = keras.losses.get(loss) if isinstance(loss, str) else loss
     if (name := name_of(loss).lower().replace("_", "")) not in LOSSES:
         return None
     config = loss.get_config() if isinstance(loss, keras.Loss) else {}
     return {
         "kind": LOSSES[name],
-        "reduction": "sum_of_means" if config.get("reduction") == "sum" else "mean",
+        "reduction": REDUCTIONS.get(config.get("reduction", ""), "mean"),
+        "ignore_index": config.get("ignore_class"),
         "delta": config.get("delta", 1.0),
         "inputs": "logits" if config.get("from_logits") else "probabilities",
         "label_smoothing": config.get("label_smoothing", 0.0),

@@ -3,6 +3,7 @@
 Each reader has the name and the signature of the PyTorch function that it reads.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -181,7 +182,20 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 @reader
 def hardtanh(input: Tensor, min_val: float = -1, max_val: float = 1, *_: Any, **__: Any) -> Any:
-    return {"kind": "relu6"} if (min_val, max_val) == (0, 6) else None
+    return {"kind": "relu6"} if (min_val, max_val) == (0, 6) else clamp(input, min_val, max_val)
+
+
+@reader
+def clamp(input: Tensor, min: Any = None, max: Any = None) -> Spec | None:
+    if isinstance(min, Tensor) or isinstance(max, Tensor):
+        return None
+    low, high = -math.inf if min is None else min, math.inf if max is None else max
+    if (low, high) in ((0, 6), (0, math.inf)):
+        return None  # a ReLU, whose slope at zero its numbers will show
+    return {"kind": "clip", "low": float(low), "high": float(high)}
+
+
+READERS["clip"] = clamp
 
 
 @reader

@@ -16,6 +16,8 @@ def read_loss(function: Callable[..., Any], kwargs: Any) -> Spec | None:
     positive = kwargs.get("pos_weight")
     binary = (1.0, float(positive)) if positive is not None and positive.numel() == 1 else None
     smoothing = {"label_smoothing": kwargs.get("label_smoothing", 0.0), "class_weights": weights}
+    if kwargs.get("ignore_index", -100) != -100:  # the default counts only if a label has it
+        smoothing["ignore_index"] = kwargs["ignore_index"]
     known: dict[str, Spec] = {
         "mse_loss": {"kind": "squared_error"},
         "l1_loss": {"kind": "absolute_error"},
