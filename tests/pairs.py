@@ -82,8 +82,7 @@ class Pair:
     def keras_model(self):
         layers = [eval(code, NAMES) for code in self.halves[1].layers]
         for n, layer in enumerate(layers):
-            if not layer.name.startswith("my_"):
-                layer.name = f"layer{n}"
+            layer.name = f"layer{n}"
         shape = np.moveaxis(self.x, 1, -1).shape if self.x.ndim == 4 else self.x.shape
         return keras.Sequential([keras.Input(shape[1:]), *layers])
 
@@ -92,7 +91,7 @@ class Pair:
         half = self.halves[finding.side == "Keras"]
         code, _, remark = finding.fix.partition("  # ")
         places = [
-            int(n) for n in re.findall(r"(?:of |after |remove |before )(?:layer|my_)?(\d+)", remark)
+            int(n) for n in re.findall(r"(?:of |after |remove |before )(?:layer)?(\d+)", remark)
         ]
         if remark.startswith("in place of"):
             codes = map(ast.unparse, ast.parse(f"({code},)", mode="eval").body.elts)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..judge.findings import Cause, Finding
 from ..judge.measure import Measure
-from ..names import abridged, both, calls_text
+from ..names import both, calls_text
 from ..recording.recording import Operation
 from ..recording.side import Side
 from ..spelling import Code
@@ -57,7 +57,6 @@ class Findings:
     layout: str = ""  # how the second side took x, if not as given
     undecided: str = ""  # something that rules out a verdict of agreement, but is no finding
     faulty: set[str] = field(default_factory=set)  # the calls with a forward fault, by name
-    dormant: dict[str, dict[str, None]] = field(default_factory=dict)  # differences, and where
 
     @property
     def titles(self) -> tuple[str, str]:
@@ -73,13 +72,7 @@ class Findings:
         self.notes[text] = None
 
     def remarks(self) -> list[str]:
-        faulty, idle = {where for where, _ in self.entries}, []
-        for contrast, places in self.dormant.items():
-            if left := [where for where in places if where not in faulty]:
-                idle.append(
-                    f"Not reached by this data and these steps: {abridged(left, 2)}: {contrast}."
-                )
-        return [*self.notes, *idle]
+        return list(self.notes)
 
     def add(
         self,

@@ -82,14 +82,14 @@ def written(context: Context, side: int, ending: Ending, loss: Any, is_cached: b
     owner = context.findings.sides[side]
     weights = getattr(loss, "class_weights", None)
     is_weighed = context.replays[side].recording.task.sample_weight is not None
+    has_them = weights and is_weighed and weights == getattr(ending.head.loss, "class_weights", ())
+    is_keras = owner.framework == "tensorflow"
     if (
-        weights
-        and is_weighed
-        and owner.framework == "tensorflow"
-        and weights == getattr(ending.head.loss, "class_weights", None)
+        has_them
+        and is_keras
+        and (text := weighing(loss, owner.dtype, ending.output, ending.target))
     ):
-        if text := weighing(loss, owner.dtype, ending.output, ending.target):
-            return code_of(text)  # its sample weights are the class weights already
+        return code_of(text)  # its sample weights are the class weights already
     code = spelled(context, side, ending, loss)
     if is_cached and not code.native and getattr(loss, "inputs", "") == "probabilities":
         logits = spelled(context, side, ending, changed(loss, inputs="logits")).text

@@ -16,7 +16,7 @@ from .heads import ENTROPIES, Ending, Head, read_ending
 from .loss_fixes import LossFix, loss_fix
 from .readings import Reading, cause_of, differences, groups
 from .replacements import Edit, fresh
-from .wiring import WIRING, Rewiring, miswired, right_kinds
+from .wiring import WIRING, Rewiring, rewiring_for, right_kinds
 
 # Settings that a fix carries over whether or not this batch reaches them.
 CHOSEN = ("delta", "smooth_l1", "label_smoothing", "class_weights", "ignore_index")
@@ -82,7 +82,7 @@ def compare_endings(context: Context, endings: list[Ending], worst: Measure) -> 
     a, b = map(settings_of, heads)
     found = differences([(a, b), (b, a)], matters)
     by_name = {names[0]: names for names in found}
-    rewiring = miswired(context, endings) if by_name.pop("wiring", None) else None
+    rewiring = rewiring_for(context, endings) if by_name.pop("wiring", None) else None
     if by_name.pop("broadcast", None):
         cause, side = broadcasting(context, endings)
         context.add("loss", where, cause, worst, side)
@@ -93,7 +93,7 @@ def compare_endings(context: Context, endings: list[Ending], worst: Measure) -> 
 def different_losses(context: Context, endings: list[Ending], worst: Measure) -> None:
     """Reports that, and what would still differ if they were of one kind."""
     (first, second), (a, b) = context.titles, (ending.head.loss for ending in endings)
-    where, tails = loss_place(context), [[s.kind for s in ending.tail] for ending in endings]
+    tails = [[s.kind for s in ending.tail] for ending in endings]
     kinds = tails[1]
     usual = [[], *([kind] for kind in right_kinds(a))] if isinstance(a, ENTROPIES) else []
     if owns_tails(endings) and tails[0] != tails[1] and not all(tail in usual for tail in tails):

@@ -10,7 +10,7 @@ from ..judge.findings import Cause
 from ..judge.measure import Measure
 from ..recording.recording import Call, Recording, Value
 from .context import Context
-from .layers import report_options
+from .options import report_options
 from .readings import Reading
 from .replacements import Edit
 from .segments import Segment, batches_averaged

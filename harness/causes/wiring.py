@@ -27,6 +27,7 @@ class Rewiring:
     options: Spec = field(default_factory=dict)  # of the loss, as it then is
     reads_output: bool = False  # Keras' loss must not go past the last activation
     remark: str = ""
+    is_imitation: bool = False  # the second side is to lose the digits that the first loses
 
 
 def given_by(kinds: list[str]) -> str:
@@ -47,7 +48,13 @@ def is_off_axis(segment: Segment) -> bool:
     return getattr(raw_layer(segment, segment.x.ndim), "axis", -1) != -1
 
 
-def miswired(context: Context, endings: list[Ending]) -> Rewiring:
+def miswired(context: Context, endings: list[Ending]) -> tuple[Cause, int]:
+    """Why the two ways from logits to the loss differ, and the side on which that arises."""
+    found = rewiring_for(context, endings)
+    return found.cause, 0 if found.is_imitation else found.side
+
+
+def rewiring_for(context: Context, endings: list[Ending]) -> Rewiring:
     """Why the two ways from logits to the loss differ, and how to mend that."""
     if rewiring := passed_by(context, endings):
         return rewiring
@@ -74,7 +81,9 @@ def miswired(context: Context, endings: list[Ending]) -> Rewiring:
         code = "cached-logits-lost"
         text += ". Keras uses the logits only when the activation's own output goes into the loss"
     elif side == 0 and given_by([s.kind for s in endings[1].tail]) == "probabilities":
-        return Rewiring(Cause(code, text, ""), 1, None, like_first, reads_output=True)
+        return Rewiring(
+            Cause(code, text, ""), 1, None, like_first, reads_output=True, is_imitation=True
+        )
     last = ending.tail[-1]
     name = f"the activation of {last.fused_in.name}" if last.fused_in else last.name
     return Rewiring(
