@@ -42,7 +42,8 @@ def compare_layers(context: Context, fault: Fault, pair: Two) -> bool:
         return True
     in_weights = fault.stage == "forward" and differs_in_weights(context, pair)
     in_options = differs_in_options(context, fault, pair, (first, second))
-    if in_options and not in_weights and fault.stage == "forward" and is_rearranged(pair):
+    minds_order = fault.stage == "forward" and not isinstance(a, ref.Dropout | ref.Activation)
+    if in_options and not in_weights and minds_order and is_rearranged(pair):
         alike = {k: v for k, v in first.settings().items() if k not in ("axis", "axes")}
         mended = pair[1].predicted(second.having(alike).acting, "forward")
         if not (mended and same_numbers(pair[0].y, mended[0])):

@@ -82,6 +82,8 @@ def written(side: Side, edits: Sequence[Edit], keeps_name: bool = False) -> Repl
     users = {} if layer is None else spelling.settings_of(layer)
     if keeps_name and "name" in users:
         users["name"] = layer.name
+    if isinstance(wanted, ref.BatchNorm) and users.get("trainable") is False:
+        wanted = changed(wanted, trains_on="batch")  # that setting alone freezes its statistics
     if wanted is None:
         return spelled(spelling, spelling.known_class(layer), users | settings, users)
     try:

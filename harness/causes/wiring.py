@@ -27,7 +27,6 @@ class Rewiring:
     options: Spec = field(default_factory=dict)  # of the loss, as it then is
     reads_output: bool = False  # Keras' loss must not go past the last activation
     remark: str = ""
-    is_imitation: bool = False  # the second side is to lose the digits that the first loses
 
 
 def given_by(kinds: list[str]) -> str:
@@ -49,9 +48,9 @@ def is_off_axis(segment: Segment) -> bool:
 
 
 def miswired(context: Context, endings: list[Ending]) -> tuple[Cause, int]:
-    """Why the two ways from logits to the loss differ, and the side on which that arises."""
+    """Why the two ways from logits to the loss differ, and on which side to mend it."""
     found = rewiring_for(context, endings)
-    return found.cause, 0 if found.is_imitation else found.side
+    return with_fix(context, endings[found.side], found), found.side
 
 
 def rewiring_for(context: Context, endings: list[Ending]) -> Rewiring:
@@ -66,7 +65,6 @@ def rewiring_for(context: Context, endings: list[Ending]) -> Rewiring:
     ending, other = endings[side], losses[1 - side]
     binary = isinstance(other, ref.BinaryCrossEntropy)
     option = "saturation" if binary else "safeguard"
-    like_first = {"inputs": "probabilities", option: getattr(losses[0], option)}
     if not ending.tail or other.inputs == "probabilities":  # both guard them, in different ways
         cause = cause_of([option], Reading(losses[0]), Reading(losses[1]), context.titles)
         return Rewiring(
@@ -80,10 +78,6 @@ def rewiring_for(context: Context, endings: list[Ending]) -> Rewiring:
     if context.framework(side) == "tensorflow":
         code = "cached-logits-lost"
         text += ". Keras uses the logits only when the activation's own output goes into the loss"
-    elif side == 0 and given_by([s.kind for s in endings[1].tail]) == "probabilities":
-        return Rewiring(
-            Cause(code, text, ""), 1, None, like_first, reads_output=True, is_imitation=True
-        )
     last = ending.tail[-1]
     name = f"the activation of {last.fused_in.name}" if last.fused_in else last.name
     return Rewiring(
@@ -118,13 +112,18 @@ def passed_by(context: Context, endings: list[Ending]) -> Rewiring | None:
 
 def plain_mistake(context: Context, side: int, ending: Ending) -> Cause | None:
     """A wiring that is wrong whatever the other side does, with its fix."""
-    if (found := mistake(context, side, ending)) is None:
-        return None
+    found = mistake(context, side, ending)
+    return with_fix(context, ending, found) if found else None
+
+
+def with_fix(context: Context, ending: Ending, found: Rewiring) -> Cause:
+    """For a rewiring that is all that differs."""
     if found.edit:
-        code = written(context.findings.sides[side], [found.edit]).text
+        code = written(context.findings.sides[found.side], [found.edit]).text
         return found.cause._replace(fix=f"{code}  # in place of {found.edit.name}")
-    code = spelled(context, side, ending, changed(ending.head.loss, **found.options)).text
-    return found.cause._replace(fix=f"loss = {code}")
+    code = spelled(context, found.side, ending, changed(ending.head.loss, **found.options)).text
+    remark = f"  # {found.remark}" if found.remark else ""
+    return found.cause._replace(fix=f"loss = {code}{remark}")
 
 
 def mistake(context: Context, side: int, ending: Ending) -> Rewiring | None:
