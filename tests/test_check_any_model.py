@@ -226,7 +226,9 @@ def test_one_cause_in_many_places_is_one_finding():
     assert [len(finding.places) for finding in report.findings] == [10] * 3
     assert report.findings[2].quantity == "new 0.norm.running_var"
     assert report.findings[0].places[3].startswith("3.norm (BatchNorm2d) / ")
-    assert all("UnbiasedBatchNorm(momentum=0.9, epsilon=1e-05)" in f.fix for f in report.findings)
+    classes = ["BatchNormalization", "BatchNormalization", "UnbiasedBatchNorm"]
+    for finding, kind in zip(report.findings, classes, strict=True):
+        assert f"{kind}(momentum=0.9, epsilon=1e-05)" in finding.fix
     assert sum(len(str(finding).splitlines()) for finding in report.findings) < 60
     assert check(*residual_stack(2, epsilon=1e-5), IMAGE, training=False).agrees
 

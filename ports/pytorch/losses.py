@@ -113,9 +113,8 @@ def cross_entropy(
             return nn.CrossEntropyLoss(weight, label_smoothing=label_smoothing, **shared)
         if inputs == "log_probabilities" and targets == "indices" and not label_smoothing:
             return nn.NLLLoss(weight, **shared)
-    weights = class_weights, weighting
-    edges = safeguard, assume_normalized, ignore_index
-    return CrossEntropy(reduction, scale, inputs, label_smoothing, *weights, *edges)
+    options = label_smoothing, class_weights, weighting, safeguard, assume_normalized, ignore_index
+    return CrossEntropy(reduction, scale, inputs, *options)
 
 
 @dataclass(eq=False)

@@ -153,9 +153,8 @@ def cross_entropy(
             )
         if targets != "indices" and dense_fits:
             return losses.CategoricalCrossentropy(logits, label_smoothing, reduction=own)
-    weights = class_weights, weighting
-    edges = safeguard, assume_normalized, ignore_index, targets == "indices"
-    return CrossEntropy(reduction, scale, inputs, label_smoothing, *weights, *edges)
+    options = label_smoothing, class_weights, weighting, safeguard, assume_normalized, ignore_index
+    return CrossEntropy(reduction, scale, inputs, *options, sparse=targets == "indices")
 
 
 @keras.saving.register_keras_serializable("gradparity")

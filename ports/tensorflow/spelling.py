@@ -104,7 +104,7 @@ def argument(name: str, value: Any, default: Any) -> Any:
     if not callable(value):
         return value
     if helpers := HELPERS.get(name.rpartition("_")[2]):
-        usual = helpers.get(default) if isinstance(default, str) else None
+        usual: Any = helpers.get(default) if isinstance(default, str) else None
         if type(usual) is type(value) and usual.get_config() == value.get_config():
             return default
     if hasattr(value, "__name__"):
