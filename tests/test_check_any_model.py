@@ -266,7 +266,8 @@ def test_a_constant_that_differs_is_named():
     [finding] = check(nn.GroupNorm(2, 2), theirs, IMAGE).findings
     assert (finding.code, finding.fix) == (
         "epsilon",
-        "epsilon=1e-05  # in groups (GroupNormalization)",
+        "keras.layers.GroupNormalization(groups=2, epsilon=1e-05, name='groups')"
+        "  # in place of groups (GroupNormalization)",
     )
 
 
