@@ -29,6 +29,8 @@ ROUNDS = {
     "a frozen stock batch norm": (lambda: layers("nn.BatchNorm1d(4)", "L.BatchNormalization(epsilon=1e-5, trainable=False)"), [*NORM_CODES[1:], "frozen"]),
     "a cumulative average": (lambda: layers("nn.BatchNorm1d(4, momentum=None)", "L.BatchNormalization(epsilon=1e-5)"), ["cumulative-average", "running-variance"]),
     "a capped ReLU": (lambda: after_dense("nn.ReLU()", "L.ReLU(max_value=0.25)"), ["different-layer"]),
+    "a cap that the batch does not reach": (lambda: after_dense("nn.ReLU6()", "L.ReLU()"), ["different-layer"]),
+    "a cap that it does": (lambda: layers(f"{DENSE[0]} | nn.ReLU6()", "L.Dense(3, 'relu')", x=data(6, 4) * 30), ["different-layer"]),
     "a clamp": (lambda: after_dense("Apply(lambda x: x.clamp(-0.5, 0.25))", ""), ["layer-on-one-side"]),
     "a cap inside a Lambda": (lambda: after_dense("nn.ReLU()", "L.Lambda(lambda x: tf.minimum(tf.nn.relu(x), 0.25))"), ["different-layer"]),
     "class weights": (lambda: loss(WEIGHTED(""), f"{SPARSE}()", LABELS, ("", SOFTMAX[1])), ["class-weights"]),
@@ -92,6 +94,27 @@ def test_a_pytorch_layer_keeps_its_other_settings():
     norm, leaky = (eval(finding.fix, NAMES) for finding in findings)
     assert norm.bias is None and not norm.weight.requires_grad and leaky.inplace
     assert check(first, nn.Sequential(norm, leaky), data(6, 4), training=False).agrees
+
+
+def test_a_convolution_keeps_its_padding_mode_and_dtype():
+    first, second = (
+        nn.Sequential(nn.Conv2d(2, 2, 3, stride, 1, padding_mode="reflect")).double()
+        for stride in (2, 1)
+    )
+    second.load_state_dict(first.state_dict())
+    [finding] = check(first, second, IMAGE).findings
+    mended = nn.Sequential(eval(finding.fix, NAMES))
+    mended.load_state_dict(first.state_dict())
+    assert check(first, mended, IMAGE).agrees
+
+
+def test_a_global_pool_keeps_its_layout_and_its_axes():
+    first = nn.Sequential(nn.AdaptiveAvgPool2d(1))
+    pool = L.GlobalMaxPooling2D("channels_first", keepdims=True)
+    [finding] = check(first, chain((2, 6, 6), pool), IMAGE).findings
+    new = eval(finding.fix, NAMES)
+    assert (new.data_format, new.keepdims) == ("channels_first", True)
+    assert check(first, chain((2, 6, 6), new), IMAGE).agrees
 
 
 def test_stock_settings_come_first_and_each_place_keeps_its_own():

@@ -99,7 +99,9 @@ def written(side: Side, edits: Sequence[Edit], keeps_name: bool = False) -> Repl
     if layer is not None:
         kind = spelling.stock_class(spelling.known_class(layer), kind, new)
     layout = {name: value for name, value in users.items() if name == "data_format"}
-    if users.get("keepdims") or "output_size" in users:  # it returns an image
+    returns_image = users.get("keepdims") or {"output_size", "pool_size", "kernel_size"} & {*users}
+    if returns_image and wanted.kind.startswith("global"):
+        new["keepdims"] = True
         parts = [part for part in parts if type(part).__name__ != "Flatten"]
     each = [
         spelled(spelling, kind, new, users)

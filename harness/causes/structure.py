@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from ..judge.findings import UNKNOWN, Cause
+from ..recording.recording import Value
 from ..siblings import reference as ref
 from ..twins.lockstep import Fault
 from ..twins.rounding import compare
@@ -38,7 +39,27 @@ def segments_of(context: Context, fault: Fault) -> list[list[Segment]]:
                 recording = context.replays[1 - side].recording
                 if recording.unmoved(before.start) in context.twins(side, start):
                     found[1 - side].insert(0, before)
+    for side in (0, 1):
+        if len(found[side]) == 1 and not found[1 - side]:
+            found[1 - side] = idle_after(context, side, found[side][0], fault.ends[1 - side])
     return found
+
+
+def idle_after(context: Context, side: int, segment: Segment, end: Value | None) -> list[Segment]:
+    """The other side's activation in this one's place, if it leaves this one's output as it is,
+    as a ReLU does a ReLU6's. The two sides then seem to meet again before it."""
+    other = activation_on(context, 1 - side, end)
+    if not (other and other.layer and isinstance(segment.layer, ref.Activation)):
+        return []
+    following = activation_on(context, side, segment.end)
+    is_idle = np.array_equal(other.layer.forward(segment.y), segment.y)
+    return [other] if is_idle and not (following and following.kind == other.kind) else []
+
+
+def activation_on(context: Context, side: int, value: Value | None) -> Segment | None:
+    calls = (call for call in context.replays[side].recording.calls if call.x == value != call.y)
+    segments = (context.segment(side, call.y) for call in calls if not call.weights)
+    return next((s for s in segments if s and isinstance(s.layer, ref.Activation)), None)
 
 
 def explain_forward(context: Context, fault: Fault) -> bool:

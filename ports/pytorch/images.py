@@ -83,5 +83,9 @@ class PaddedAvgPool(nn.Module):
 class SharedMaxPool(nn.Module):
     """Global max pooling that shares the gradient among ties, as Keras does."""
 
+    def __init__(self, keepdims: bool = False) -> None:
+        super().__init__()
+        self.keepdims = keepdims
+
     def forward(self, x: Tensor) -> Tensor:
-        return x.amax(dim=(2, 3))
+        return x.amax(dim=(2, 3), keepdim=self.keepdims)
