@@ -100,16 +100,9 @@ def test_bad_arguments(arguments, named):
         check(side, side, *rest)
 
 
-@pytest.mark.parametrize("extra", ["use_ema=True", "gradient_accumulation_steps=2"])
-def test_optimizer_extras_are_refused_by_name(extra):
-    with pytest.raises(CannotCompare, match=extra.partition("=")[0]):
-        trained("optim.SGD(params, 0.1)", f"K.SGD(0.1, {extra})").check()
-
-
-def test_several_keras_optimizers_are_refused_by_name():
-    pair = trained("optim.SGD(params, 0.1)", "K.MultiOptimizer(K.OptimizerMap(K.SGD(0.1)))")
-    with pytest.raises(CannotCompare, match="the optimizer MultiOptimizer: check with one"):
-        pair.check()
+def test_an_average_of_the_weights_is_refused_by_name():
+    with pytest.raises(CannotCompare, match="use_ema"):
+        trained("optim.SGD(params, 0.1)", "K.SGD(0.1, use_ema=True)").check()
 
 
 def test_a_second_y_needs_a_y():

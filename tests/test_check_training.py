@@ -290,9 +290,11 @@ def test_a_loss_with_a_parameter_of_its_own():
     ]
 
 
-@pytest.mark.parametrize("method", ["train_step", "predict_step"])
-def test_a_step_replaced_on_the_model_itself_is_refused(method):
+@pytest.mark.parametrize(
+    ("method", "named"), [("train_step", "no gradient"), ("predict_step", "the predict_step of")]
+)
+def test_a_step_replaced_on_the_model_itself_is_refused(method, named):
     ours, theirs = twins()
     setattr(theirs, method, lambda data: data)
-    with pytest.raises(CannotCompare, match=f"the {method} of"):
+    with pytest.raises(CannotCompare, match=named):
         checked(ours, optim.SGD(ours.parameters(), 0.1), theirs, K.SGD(0.1))

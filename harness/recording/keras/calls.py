@@ -4,13 +4,11 @@ While the model is traced, each call of a layer opens a name scope with a number
 nodes of its gradient carry that scope in their names too.
 """
 
-import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import keras
@@ -21,11 +19,14 @@ from ...names import name_of
 from ...siblings import ports
 from ..nests import found_in
 from ..recording import Call, Place
-from ..source_lines import is_users, running_frames, users_line
+from ..source_lines import running_frames, users_line
+from .models import key_of, parts
+from .tracing import Tracer, intercepted, replaced
 
 NUMBERS = itertools.count()  # for the whole process: a user's tf.function keeps what it has traced
 SCOPE = re.compile(r"gradparity(\d+)/")
 DIFFERENTIATED = re.compile(r"(?:backward|gradients)/(.*?)_grad(?:_\d+)?/")
+TAPED = re.compile(r"gradient_tape/(.*)/")
 
 
 @dataclass
@@ -38,73 +39,38 @@ class Scope:
     y: tf.Tensor | None = None
 
 
-def parts(layer: keras.Layer) -> list[keras.Layer]:
-    held = layer.layers if isinstance(layer, keras.Model) else found_in(vars(layer), keras.Layer)
-    return [part for part in held if part is not layer]
-
-
-def layer_paths(model: keras.Layer) -> dict[keras.Layer, str]:
-    """Every layer in a model by the names that lead to it. The model's own is left out of them."""
-    paths, waiting = {model: model.name}, [(model, "")]
-    for layer, prefix in waiting:
-        for part in parts(layer):
-            if part not in paths:
-                paths[part] = prefix + part.name
-                waiting.append((part, f"{paths[part]}/"))
-    return paths
-
-
-def variable_names(paths: dict[keras.Layer, str]) -> dict[int, str]:
-    """Each variable, by its id, after the innermost layer that holds it."""
-    owners = {id(w): (path, w) for layer, path in paths.items() for w in layer.weights}
-    names: dict[int, str] = {}
-    taken = set()
-    for key, (path, variable) in owners.items():
-        name = f"{path}/{variable.name}"
-        names[key] = f"{name}_{len(names)}" if name in taken else name
-        taken.add(name)
-    return names
-
-
-@contextmanager
-def replaced(owner: Any, name: str, stand_in: Any) -> Iterator[None]:
-    own = vars(owner)
-    kept = {name: own[name]} if name in own else {}
-    own[name] = stand_in
-    try:
-        yield
-    finally:
-        del own[name]
-        own.update(kept)
-
-
 class Calls:
-    def __init__(
-        self, paths: dict[keras.Layer, str], names: dict[int, str], converts: bool
-    ) -> None:
-        """With `converts`, the user's code may use `len`, `if` and `for` on tensors."""
-        self.paths, self.names, self.converts = paths, names, converts
+    def __init__(self, model: Any, paths: dict[Any, str], names: dict[int, str], tracer: Tracer):
+        self.model, self.paths, self.names, self.traceable = model, paths, names, tracer.traceable
         self.scopes: dict[int, Scope] = {}
         self.places: dict[str, Place | None] = {}  # by the node's name
         self.between: dict[tuple[str, str], Place] = {}  # code between layers, by name and line
         self.last_layer = "the input"
+        self.on_output: Callable[[Any], None] = lambda _: None  # of each call of the model
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for layer in self.paths:
+            for layer in (x for x in self.paths if isinstance(x, keras.Layer)):
                 watcher = self.watcher(layer, self.traceable(layer.call))
                 stack.enter_context(replaced(layer, "call", watcher))
                 if isinstance(layer, keras.layers.Lambda):
                     stack.enter_context(replaced(layer, "function", self.traceable(layer.function)))
+            others = (x for x in (self.model, *self.paths) if not isinstance(x, keras.Layer))
+            for kind in {type(module) for module in others if callable(module)}:
+                stack.enter_context(intercepted(kind, "__call__", self.watch_module))
             yield
 
-    def traceable(self, function: Any) -> Any:
-        code = getattr(function, "__code__", None)
-        if not (self.converts and code and is_users(code.co_filename)):
-            return function
-        converted = tf.autograph.to_graph(getattr(function, "__func__", function))
-        return partial(converted, function.__self__) if inspect.ismethod(function) else converted
+    def watch_module(self, method: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        """Python looks for `__call__` on the class, so that is where a module is watched."""
+        call = self.traceable(method.__get__(module, type(module)))
+        if module is not self.model and module not in self.paths:
+            return call(*args, **kwargs)
+        name = f"{self.paths[module]} ({name_of(type(module))})" if self.paths else "the SavedModel"
+        scope = Scope(Call(name, layer=module), users_line(running_frames()), is_builtin=False)
+        scope.holds_layers = bool(self.paths and parts(module))
+        scope.x = next(found_in(args, tf.Tensor), None)
+        return self.within(scope, lambda: call(*args, **kwargs))
 
     def within(self, scope: Scope, function: Callable[[], Any]) -> Any:
         self.scopes[number := next(NUMBERS)] = scope
@@ -112,6 +78,8 @@ class Calls:
             result = function()
         if scope.y is None:
             scope.y = next(found_in(result, tf.Tensor), None)
+        if scope.call.layer is self.model:
+            self.on_output(result)
         return result
 
     def watcher(self, layer: keras.Layer, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -150,7 +118,9 @@ class Calls:
             return scope
         spec, axes = read_layer(layer, x, bool(kwargs.get("training")))
         if spec and (hasattr(layer, "kernel") or not parts(layer)):
-            roles = [read_weight(layer, w, self.names[id(w)], spec, x) for w in layer.weights]
+            names = [self.names.get(key_of(w)) for w in layer.weights]
+            pairs = zip(layer.weights, names, strict=True)
+            roles = [read_weight(layer, w, name, spec, x) if name else None for w, name in pairs]
             if all(roles):
                 call.spec, call.axes, call.weights = spec, axes, dict(filter(None, roles))
         return scope
@@ -162,7 +132,7 @@ class Calls:
         return self.places[node.name]
 
     def find_place(self, node: Any, graph: tf.Graph | None) -> Place | None:
-        forward = DIFFERENTIATED.match(node.name)
+        forward = DIFFERENTIATED.match(node.name) or TAPED.match(node.name)
         if forward and self.places.get(forward[1]):
             return self.places[forward[1]]
         scopes = (self.scopes.get(int(number)) for number in reversed(SCOPE.findall(node.name)))
@@ -172,16 +142,22 @@ class Calls:
             scope.call.cuts_gradient = True
         source = scope.source
         if graph is not None and not scope.is_builtin and node.op != "Const":
-            frames = reversed(list(graph.get_operation_by_name(node.name).traceback))
-            source = users_line((frame.filename, frame.lineno) for frame in frames) or source
+            source = source_of(node, graph) or source
         if not scope.holds_layers:
             is_idle_at_inference = (scope.call.spec or {}).get("kind") == "dropout"
             if not (forward or is_idle_at_inference):
                 self.last_layer = scope.call.name.partition(" (")[0]
             return Place(scope.call, source)
+        if forward and forward.re is TAPED:
+            return None
         name = f"the code after {self.last_layer}"
         if scope is not next(iter(self.scopes.values())):  # the model's own
             name += f" in {scope.call.name}"
         place = self.between.setdefault((name, source), Place(Call(name), source))
         place.call.cuts_gradient |= node.op == "StopGradient"
         return place
+
+
+def source_of(node: Any, graph: tf.Graph) -> str:
+    frames = reversed(list(graph.get_operation_by_name(node.name).traceback))
+    return users_line((frame.filename, frame.lineno) for frame in frames)

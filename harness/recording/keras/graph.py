@@ -18,6 +18,7 @@ MOVES = {"Reshape", "Transpose", "Squeeze", "ExpandDims", "StopGradient", "Rever
 MOVES |= {"StridedSlice", "Slice", "SplitV", "Unpack"}
 ALIASES = {"Identity", "IdentityN", "EnsureShape", "PreventGradient", "Snapshot"}
 OF_SHAPES = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
+GUARDS = {"IsFinite", "IsNan", "IsInf"}
 SILENT = {"NoOp", "Assert", "PrintV2", "DisableCopyOnRead"}
 DRAWS = dict.fromkeys(("RandomUniform", "StatelessRandomUniform"), "uniform")
 DRAWS |= dict.fromkeys(("RandomStandardNormal", "StatelessRandomNormal"), "normal")
@@ -81,7 +82,8 @@ class Interpreter:
         self.results: dict[str, list[Any]] = {}  # of the graph's own nodes
         self.literals: dict[int, Value] = {}
         self.draws: dict[object, Value] = {}
-        self.has_assigned = False
+        self.assigned: set[Variable] = set()
+        self.marks: dict[str, Callable[[Value], None]] = {}  # called whenever such a node runs
 
     def leaf(self, tensor: tf.Tensor, data: bool = False) -> Value:
         value = self.recording.leaf(to_array(tensor), data)
@@ -160,7 +162,7 @@ class Interpreter:
             case "PartitionedCall":
                 return self.call(node, "f", inputs)
             case "While":
-                while self.tensors[self.call(node, "cond", inputs)[0]]:
+                while self.decided(node, self.call(node, "cond", inputs)[0]):
                     inputs = self.call(node, "body", inputs)
                 return inputs
             case "If" | "Case":
@@ -177,10 +179,12 @@ class Interpreter:
                     "Gather", lambda v, at: tf.gather(v, at, batch_dims=batch), table, inputs[1]
                 )
             case "AssignVariableOp":
-                inputs[0].value, self.has_assigned = inputs[1], True
+                inputs[0].value = inputs[1]
+                self.assigned.add(inputs[0])
                 return []
         if kind in ASSIGNMENTS:
-            old, self.has_assigned = self.read(inputs[0]), True
+            old = self.read(inputs[0])
+            self.assigned.add(inputs[0])
             [inputs[0].value] = self.apply(kind, ASSIGNMENTS[kind], old, *inputs[1:])
             return []
         if node.op in self.graph.functions:
@@ -188,6 +192,8 @@ class Interpreter:
         if kind in SILENT:
             return []
         if kind in ALIASES:
+            if note := self.marks.get(node.name.rpartition("/")[2]):
+                note(inputs[0])
             return inputs
         if kind in LIST_RULES:
             return LIST_RULES[kind](self, node, *inputs)
@@ -204,11 +210,21 @@ class Interpreter:
                 f"{recording.place.call.name} draws random numbers and branches on them, so one "
                 "run does not show all it can do: choose with keras.ops.where"
             )
+        chosen = self.decided(node, choice)
         if "branches" in node.attr:
             branches = node.attr["branches"].list.func
-            index = int(self.tensors[choice])
+            index = int(chosen)
             return self.call_named(branches[index if index < len(branches) else -1].name, inputs)
-        return self.call(node, "then_branch" if self.tensors[choice] else "else_branch", inputs)
+        return self.call(node, "then_branch" if chosen else "else_branch", inputs)
+
+    def decided(self, node: Any, choice: Value) -> tf.Tensor:
+        """An assertion, or a guard against numbers that are not finite, is no way to take."""
+        recording = self.recording
+        if choice in recording.data and "AssertGuard" not in node.name:
+            tests = recording.stretch([choice], recording.is_float)
+            if not any(test.name in GUARDS for test in tests):
+                recording.note_read_out([choice], is_truth=True)
+        return self.tensors[choice]
 
     def compute(self, node: Any, inputs: list[Value]) -> list[Value]:
         tensors = [self.tensors[value] for value in inputs]

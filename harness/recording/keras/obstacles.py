@@ -1,15 +1,15 @@
 """What shapes a Keras model's training besides its layers, its loss and its optimizer."""
 
-import re
+import inspect
+import io
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from ...names import name_of
-from ...siblings import load_port
-
-build = load_port("tensorflow", "build")
+from ..closures import variables_of
+from .models import VARIABLES, Weights, key_of
 
 
 def overrides(model: keras.Layer, method: str) -> bool:
@@ -25,49 +25,46 @@ def loss_extra(model: keras.Model) -> str:
     return "loss_weights" if model.get_compile_config().get("loss_weights") else ""
 
 
-def built_on(optimizer: keras.Optimizer, model: keras.Layer) -> list[keras.Variable]:
-    """The model's weights that a built optimizer knows, in its order. It has no accessor."""
-    own = {id(weight) for weight in model.weights}
-    lists = (value for value in vars(optimizer).values() if isinstance(value, list))
-    return next((each for each in lists if any(id(item) in own for item in each)), [])
-
-
-def optimizer_obstacles(
-    model: keras.Layer, optimizer: keras.Optimizer, compiled: bool
-) -> Iterator[str]:
+def inner_optimizers(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
+    """Those that take the steps: itself, unless it only hands the gradients on."""
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return inner_optimizers(optimizer.inner_optimizer)
     if isinstance(optimizer, keras.optimizers.MultiOptimizer):
-        yield "the optimizer MultiOptimizer: check with one of its optimizers at a time"
-        return
-    for extra in ("use_ema", "gradient_accumulation_steps"):  # they act beyond the steps taken
-        if getattr(optimizer, extra, None):
-            yield f"the optimizer {name_of(optimizer)} with {extra}: check with one that lacks it"
+        return list(optimizer.optimizers)
+    return [optimizer]
+
+
+def built_on(optimizer: keras.Optimizer, weights: Weights) -> list[str | None]:
+    """The weights that a built optimizer knows, in its order. It has no accessor."""
+    for value in vars(optimizer).values():
+        is_list = isinstance(value, list) and all(isinstance(item, VARIABLES) for item in value)
+        if is_list and any(names := [weights.names.get(key_of(item)) for item in value]):
+            return names
+    return []
+
+
+def iterators_in(things: list[Any]) -> list[Any]:
+    """Those that the user's functions name. They cannot be wound back."""
+    named = (x for f in filter(inspect.isfunction, things) for x in variables_of(f).values())
+    return [x for x in named if isinstance(x, Iterator) and not isinstance(x, io.IOBase)]
+
+
+def averaging(optimizer: keras.Optimizer) -> Iterator[str]:
+    """The average replaces the weights when `fit` ends, which no step shows."""
+    for inner in inner_optimizers(optimizer):
+        if inner.use_ema:
+            yield f"the optimizer {name_of(inner)} with use_ema: check with one that lacks it"
+
+
+def outdated(optimizer: keras.Optimizer, weights: Weights, is_traced: bool) -> Iterator[str]:
+    """An optimizer keeps the weights that it was built on, and `fit` the step that it traced."""
     if not optimizer.built:
         return
-    # An optimizer keeps the weights that it was built on, and `fit` the step that it has traced.
-    then = {id(weight) for weight in built_on(optimizer, model)}
-    now = {id(weight) for weight in model.trainable_weights}
-    traced = compiled and model.train_function and not model.run_eagerly
-    if new := [weight.path for weight in model.weights if id(weight) in now - then]:
+    then, now = set(built_on(optimizer, weights)), weights.trained
+    if new := [name for name in weights.variables if name in now - then]:
         yield f"an optimizer that was built without {new[0]}: make a new one"
-    if traced and (old := [weight.path for weight in model.weights if id(weight) in then - now]):
+    if is_traced and (old := [name for name in weights.variables if name in then - now]):
         yield (
             f"{old[0]}: it was frozen after training began, and `fit` may still train it. "
             "Compile the model again, with a new optimizer"
         )
-
-
-def built_copy(optimizer: keras.Optimizer, model: keras.Layer) -> keras.Optimizer:
-    """An optimizer like this unbuilt one, down to its dtypes: building cannot be undone."""
-    rate = optimizer.learning_rate
-    config, held = optimizer.get_config(), isinstance(rate, keras.Variable)
-    with build.precision(rate.dtype if held else keras.config.floatx()):
-        other = type(optimizer).from_config(config if held else config | {"learning_rate": 0.0})
-    plain: Any = float | str | set | re.Pattern
-    for name, value in vars(optimizer).items():
-        if not held and name.endswith("learning_rate"):  # a schedule or a function
-            other.learning_rate = value
-        elif isinstance(value, plain):
-            setattr(other, name, value)
-    other.iterations.assign(optimizer.iterations)
-    other.build(model.trainable_weights)
-    return other
