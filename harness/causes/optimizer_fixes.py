@@ -1,136 +1,213 @@
-"""Writes the line of code that gives a side's parameters the wanted optimizer settings."""
+"""Chooses the fix for each difference between two updates, stock settings first.
 
-from functools import cache
+A new optimizer replaces the one before. So the fixes that stock settings make come first, and
+each mends them all; those that need a class of ours come last, and each mends everything.
+"""
 
-from ..judge.diagnosis import narrowed
-from ..names import listed
-from ..pieces import changed, options
-from ..recording.side import Side
-from ..siblings import reference as ref
-from ..spelling import Code, code_for
-from .findings import WIDEN, Findings, attribute_path, layer_path
-from .readings import leaky_side
-from .steps import Two, comparable
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-Wanted = dict[str, ref.Optimizer]  # by the parameter's name
-PER_GROUP = ("lr", "weight_decay")  # what PyTorch's parameter groups are written with
+from ..names import abridged, name_of
+from ..pieces import Spec
+from .contrasts import CLIPPING, is_plain_sgd
+from .differences import Changes, Difference
+from .findings import Findings
+from .optimizer_code import BUILT_IN_OFFSET, Line, clipping_code, new_optimizer, penalty_fix
+from .readers.updates import OWN_KIND
+from .schedules import Schedules
+from .steps import History
+from .trainers import Trainers
 
-
-def spelled(side: Side, piece: ref.Optimizer) -> Code:
-    if isinstance(piece, ref.Adam) and piece.weight_decay and piece.decay == "decoupled":
-        piece = ref.AdamW(**options(piece))
-    code = code_for(changed(piece, l2=0.0, l2_on="matrices"), side.framework, side.dtype)
-    wide = side.framework == "tensorflow" and side.dtype == "float64"
-    first = WIDEN["tensorflow"].partition(";")[0] + "; " if wide else ""
-    return code._replace(text=f"{first}optimizer = {code.text}")
+BY_HAND = {"clip": "clipping", "weight_decay": "weight decay"}
 
 
-def spelled_for_each(side: Side, wanted: Wanted) -> Code | None:
-    """One optimizer for all the parameters, or None if this side cannot tell them apart so."""
-    base = max(wanted.values(), key=lambda piece: piece.weight_decay)
-    varying = {
-        name
-        for piece in wanted.values()
-        for name, value in options(piece).items()
-        if value != getattr(base, name)
-        and name not in ("l2", "l2_on")
-        and (name != "decay" or piece.weight_decay)
-    }
-    code = spelled(side, base)
-    if not varying:
-        return code
-    if "gradparity.build(" in code.text:  # its hook treats all parameters alike
-        return None
-    if side.framework == "torch" and varying <= set(PER_GROUP):
-        return code._replace(text=code.text.replace("model.parameters()", groups(wanted, base)))
-    all_or_none = all(piece.weight_decay in (0, base.weight_decay) for piece in wanted.values())
-    if side.framework == "tensorflow" and varying == {"weight_decay"} and all_or_none:
-        spare = f"optimizer.exclude_from_weight_decay({undecayed(wanted)})"
-        return code._replace(text=f"{code.text}; {spare}")
-    return None
+class Fix(NamedTuple):
+    text: str
+    side: int
+    stock: str = ""
+    stock_error: str = ""
 
 
-def groups(wanted: Wanted, base: ref.Optimizer) -> str:
-    """PyTorch's parameter groups, each with the settings in which it differs from `base`."""
-    paths: dict[str, list[str]] = {}
-    for name, piece in wanted.items():
-        own = (key for key in PER_GROUP if getattr(piece, key) != getattr(base, key))
-        settings = "".join(f", {key!r}: {getattr(piece, key)!r}" for key in own)
-        paths.setdefault(settings, []).append(attribute_path(name))
-    texts = (f"{{'params': [{', '.join(each)}]{settings}}}" for settings, each in paths.items())
-    return f"[{', '.join(texts)}]"
+@dataclass(eq=False)
+class Mending:
+    difference: Difference
+    side: int
+    exact: Changes
+    nearest: Changes = field(default_factory=dict)  # in stock settings, if `exact` is not
+    error: float = 0.0  # what those leave, as a share of a step
 
 
-def undecayed(wanted: Wanted) -> str:
-    """The Keras variables that have no decay: by their names alone, where that tells them apart."""
-    spared = [name.rsplit("/", 1) for name, piece in wanted.items() if not piece.weight_decay]
-    decayed = [name.rsplit("/", 1)[1] for name, piece in wanted.items() if piece.weight_decay]
-    names = sorted({name for _, name in spared})
-    if not any(name in other for name in names for other in decayed):
-        return f"var_names={names!r}"
-    paths = (f"{layer_path(f'{layer}/{name}')}.{name}" for layer, name in spared)
-    return f"var_list=[{', '.join(paths)}]"
+class Fixes:
+    def __init__(
+        self, findings: Findings, trainers: Trainers, schedules: Schedules, found: list[Difference]
+    ) -> None:
+        self.findings, self.trainers, self.schedules = findings, trainers, schedules
+        self.stated = [difference for difference in found if difference.cause.fix]
+        mendable = [difference for difference in found if not difference.cause.fix]
+        self.mendings = [self.mending(d, 1 if d.side is None else d.side) for d in mendable]
+        free = [m for m in self.mendings if m.difference.side is None]
+        if free and self.code(1, [m.exact for m in free]) is None:
+            # What the port cannot be given at all, such as a rate for each group in Keras.
+            stuck = [m for m in free if self.code(1, [m.exact]) is None] or free
+            moved = [m for m in free if m in stuck or trainers[0].framework != "reference"]
+            others = {m: self.mending(m.difference, 0) for m in moved}
+            changes = [m.exact for m in others.values()]
+            if all(changes) and self.code(0, changes):
+                self.mendings = [others.get(m, m) for m in self.mendings]
+
+    def in_order(self) -> Iterator[tuple[Difference, Fix]]:
+        for mending in sorted(self.mendings, key=lambda m: (bool(m.nearest), is_penalty(m.exact))):
+            yield mending.difference, self.fix(mending)
+        for difference in sorted(self.stated, key=lambda d: d.cause.code == "unknown"):
+            side = 1 if difference.side is None else difference.side
+            yield difference, Fix(difference.cause.fix, side)
+
+    def mending(self, difference: Difference, side: int) -> Mending:
+        """Tries each stock stand-in for the wanted settings on the other side's own steps."""
+        found = Mending(difference, side, difference.changes[side])
+        trials: dict[int, list[tuple[str, Spec, int | None, float]]] = {}
+        for two in difference.twos:
+            name, theirs = two[side].name, two[1 - side]
+            if name in found.exact and theirs.has_reference:
+                options = stand_ins(
+                    found.exact[name], theirs.settings, self.trainers[side].framework
+                )
+                for n, option in enumerate(options):
+                    trials.setdefault(n, []).append((name, option, *theirs.effect_of(option)))
+        if not trials:
+            return found
+        best = min(trials.values(), key=lambda each: max(share for *_, share in each))
+        nearest = found.exact | {name: found.exact[name] | option for name, option, *_ in best}
+        keys = {key for _, option, *_ in best for key in option}
+        later = "lr_position" in keys and any(map(self.schedules.changes_later, difference.twos))
+        if later or "decay" in keys or any(step for _, _, step, _ in best):
+            found.nearest, found.error = nearest, max(share for *_, share in best)
+        else:
+            found.exact = nearest
+        return found
+
+    def fix(self, mending: Mending) -> Fix:
+        side, allow = mending.side, self.findings.allow
+        mended = [
+            m
+            for m in self.mendings
+            if m.side == side and (m is mending or m.difference.cause.code not in allow)
+        ]
+        stock = [m.exact for m in mended if not m.nearest]
+        if not mending.nearest:
+            return Fix(self.text(side, mending.exact, stock), side)
+        others = [m for m in mended if m.nearest]
+        exact = self.text(side, mending.exact, [*stock, *(m.exact for m in others)])
+        nearest = self.text(side, mending.nearest, [*stock, *(m.nearest for m in others)])
+        error = f"A step would still be off by up to {mending.error:.1e} of its size."
+        if any("l2" in changes for changes in mending.nearest.values()) and mending.error < 1e-9:
+            error = "The steps would agree, but the loss that it reports would hold the penalty."
+        elif mending.error < 1e-9:
+            error = "These steps would agree, but later ones would not."
+        return Fix(exact, side, nearest, error)
+
+    def text(self, side: int, own: Changes, together: list[Changes]) -> str:
+        trainer = self.trainers[side]
+        penalties = {name: changes["l2"] for name, changes in own.items() if "l2" in changes}
+        if is_penalty(own):
+            return penalty_fix(trainer.side, penalties)
+        if self.is_clipping_in_loop(side, own):
+            history = next(iter(self.histories(side).values()))
+            code = clipping_code(history.told | next(iter(own.values())))
+            if not code:
+                return "remove the clipping from the loop"
+            place = (
+                "in place of its clipping"
+                if self.by_hand(side, "clip")
+                else "before optimizer.step()"
+            )
+            return f"{code}  # in the loop, {place}"
+        line = self.code(side, together)
+        if line is None:
+            other, names = self.findings.titles[1 - side], abridged(list(own))
+            return f"none stock: write an update that treats {names} as {other} does"
+        if penalties:
+            line.remarks.append(f"and {penalty_fix(trainer.side, penalties).replace('  # ', ' ')}")
+        return line.text
+
+    def histories(self, side: int) -> dict[str, History]:
+        return self.schedules.trial.tracks[side].histories
+
+    def by_hand(self, side: int, name: str) -> bool:
+        """Whether this side's own code sees to a setting."""
+        each = (h for h in self.histories(side).values() if h.told[name] in ("none", 0))
+        return any((history.learned or {}).get(name, 0) not in ("none", 0) for history in each)
+
+    def is_clipping_in_loop(self, side: int, changes: Changes) -> bool:
+        trainer = self.trainers[side]
+        return (
+            trainer.framework == "torch"
+            and trainer.side.step is not None
+            and all(history.told["clip"] == "none" for history in self.histories(side).values())
+            and all(set(each) == set(CLIPPING) for each in changes.values())
+        )
+
+    def code(self, side: int, together: list[Changes]) -> Line | None:
+        """One new optimizer with all these changes, and the side's other settings as they are."""
+        trainer, course, wanted = self.trainers[side], self.schedules.courses[side], {}
+        setup, histories = trainer.setup, self.histories(side)
+        together = [each for each in together if not self.is_clipping_in_loop(side, each)]
+        changed = {name for each in together for changes in each.values() for name in changes}
+        for name, history in histories.items():
+            wanted[name] = history.told | course.settings(history)
+            if setup.has_hooks and self.by_hand(side, "clip"):  # the new one needs it again
+                wanted[name] |= {k: v for k, v in (history.learned or {}).items() if "clip" in k}
+            for changes in together:
+                wanted[name] |= changes.get(name, {})
+        if not wanted or any(spec["kind"] == OWN_KIND for spec in wanted.values()):
+            return None
+        if (line := new_optimizer(trainer, wanted)) is None:
+            return None
+        for name, words in BY_HAND.items():
+            if name in changed and self.by_hand(side, name) and not setup.has_hooks:
+                line.remarks.append(f"and remove your own {words}")
+        if not course.schedule and any(len(set(h.rates)) > 1 for h in histories.values()):
+            line.remarks.append(
+                "and stop setting the rate by hand"
+                if "schedule" in changed
+                else "with your schedule in place of the first step's rate"
+            )
+        if setup.has_hooks:
+            line.remarks.append("and any other hooks of the old one")
+        if not setup.is_stock:
+            line.remarks.append(f"or give these settings to your {name_of(setup.optimizer)}")
+        return line
 
 
-def penalty_fix(side: Side, other: ref.Optimizer, names: list[str]) -> str:
-    l2 = other.l2 + (other.weight_decay / 2 if other.decay == "coupled" else 0)
-    if side.framework == "torch":
-        return f"{l2!r} * w.square().sum()  # as the loss's penalty on {listed(names)}"
-    exact = side.dtype == "float64" and narrowed(l2) != l2
-    text = (
-        f"lambda w: {l2!r} * tf.reduce_sum(tf.square(w))"
-        if exact
-        else f"keras.regularizers.L2({l2!r})"
-    )
-    return f"{text if l2 else None}  # as the regularizer of {listed(names)}"
+def is_penalty(changes: Changes) -> bool:
+    return bool(changes) and all(set(each) == {"l2"} for each in changes.values())
 
 
-def new_optimizer(
-    findings: Findings, everyone: list[Two], mending: dict[str, Two], step: int
-) -> tuple[str, int]:
-    """The fix that makes these options alike for every parameter, and the side that it is for."""
-    names, shown = list(mending), next(iter(mending.values()))
-
-    def wanted(two: Two, side: int) -> ref.Optimizer:
-        own, other = two[side].reading, two[1 - side].reading
-        theirs = comparable(two)[1 - side]
-        taken = {name: theirs[name] for name in names}
-        taken["lr"] = taken.get("lr", two[side].rates)[step - 1]
-        if "l2" not in names and own.piece.l2 != other.piece.l2:
-            taken.pop("weight_decay", None)  # the penalty stands in for it here
-        piece = own.having(taken).piece
-        if "weight_decay" in taken and not own.piece.weight_decay:
-            piece = changed(piece, decay=other.piece.decay)
-        if "l2" in names and piece.l2 and not piece.weight_decay:
-            piece = changed(piece, weight_decay=2 * piece.l2, decay="coupled")
-        return piece
-
-    @cache
-    def mended(side: int) -> Code | None:
-        each = {two[side].name: wanted(two, side) for two in everyone}
-        return spelled_for_each(findings.sides[side], each)
-
-    side = leaky_side(
-        [
-            h.reading.having({"lr": s["lr"][0]})
-            for h, s in zip(shown, comparable(shown), strict=True)
-        ],
-        names,
-    )
-    if side is None and mended(1) and mended(0):
-        side, _ = findings.easier(mended)  # type: ignore[arg-type]
-    elif side is None:
-        side = 0 if mended(0) and findings.sides[0].framework != "reference" else 1
-    if code := mended(side):
-        fix = code.text
-    else:
-        piece = wanted(shown, side)
-        alike = (two for two in everyone if options(wanted(two, side)) == options(piece))
-        weights = listed([two[side].name for two in alike])
-        fix = f"{spelled(findings.sides[side], piece).text}  # for {weights}"
-    moving = [len(set(history.rates)) > 1 for history in shown]
-    if "lr" in names and any(moving):
-        fix += f"  # with a schedule that gives this rate at step {step}"
-    elif moving[side]:
-        fix += "  # with your schedule in place of this step's rate"
-    return fix, side
+def stand_ins(changes: Spec, wanted: Spec, framework: str) -> list[Spec]:
+    """What stock classes offer for those of these changes that they cannot make."""
+    if framework == "reference":
+        return []
+    is_keras, is_adam = framework == "tensorflow", wanted["kind"] == "adam"
+    stock: Spec = {}
+    if "eps_position" in wanted and is_adam:
+        stock["eps_position"] = "before_correction" if is_keras else "after_correction"
+    elif "eps_position" in wanted:
+        stock["eps_position"] = "inside_root" if is_keras else "outside_root"
+    if wanted.get("momentum"):
+        stock["lr_position"] = "inside" if is_keras else "outside"
+    if "norm" in wanted["clip"]:
+        stock["clip_offset"] = 0.0 if is_keras else BUILT_IN_OFFSET
+    if wanted["weight_decay"] and not is_plain_sgd(wanted) and (is_keras or not is_adam):
+        stock["decay"] = "decoupled" if is_keras else "coupled"
+    stock = {name: value for name, value in stock.items() if changes.get(name, value) != value}
+    found = [stock] if stock else []
+    if "eps_position" in stock and not is_adam:
+        found.append(stock | {"eps": wanted["eps"] ** (2 if is_keras else 0.5)})
+    if "eps_position" in stock and wanted["kind"] == "adagrad" and not is_keras:
+        start = wanted["initial_accumulator"] + wanted["eps"]
+        found.append(stock | {"eps": 0.0, "initial_accumulator": start})
+    if "decay" in stock and is_keras:
+        l2 = wanted["l2"] + wanted["weight_decay"] / 2
+        found.append(stock | {"weight_decay": 0.0, "l2": l2})
+    return found

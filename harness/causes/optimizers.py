@@ -1,41 +1,34 @@
-"""Why two optimizers step differently from the same weights and gradients."""
+"""Why two optimizers step differently from the same weights and gradients, or are going to."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-import numpy as np
-
-from ..judge.diagnosis import simplest
-from ..judge.findings import UNKNOWN, Cause
 from ..judge.measure import Measure
-from ..names import abridged, both, listed
-from ..pieces import Spec
-from ..siblings import reference as ref
-from ..twins.pool import norm
+from ..names import abridged, both, counted, listed
 from ..twins.results import Outcome
-from ..twins.rounding import relative_gap
-from ..twins.weights import Pair, Term
-from .findings import Findings, Where, attribute_path
-from .optimizer_fixes import new_optimizer, penalty_fix, spelled
-from .readings import cause_of, differences
-from .steps import NEEDS, History, Two, comparable, read_histories
+from . import update_causes
+from .differences import Difference, alone
+from .findings import Findings, Where
+from .optimizer_fixes import Fixes
+from .optimizer_settings import Comparison
+from .readers.updates import OWN_KIND
+from .schedules import Schedules
+from .steps import HOOKED, STALE, Two, read_histories
+from .trainers import Trainer
+from .trials import Miss, Trial
 
-L2_NOTE = "A penalty of l2 * sum(w^2) does what a coupled weight_decay of 2 * l2 does."
-AFRESH = {
-    "torch": "optimizer.state.clear()",
-    "tensorflow": "optimizer = type(optimizer).from_config(optimizer.get_config())",
-}
+SETTINGS = "the settings"  # as a probe: they differ, although no step showed it
 
 
-@dataclass
 class Updates:
     """Follows the optimizers through every step, and explains them once all are taken."""
 
-    findings: Findings
-    histories: dict[str, Two] = field(default_factory=dict)  # by the second side's name
-    misses: dict[str, dict[int, Measure]] = field(default_factory=dict)  # by that, and by step
-
-    in_rows: dict[str, int] = field(default_factory=dict)  # the side that gets such a gradient
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.trainers = Trainer(findings.sides[0]), Trainer(findings.sides[1])
+        self.trial, self.before_last_step = Trial(), Trial()
+        self.probes: list[Trial] = []
+        self.is_explained = False
 
     @property
     def where(self) -> Where:
@@ -45,208 +38,147 @@ class Updates:
     @property
     def is_read(self) -> bool:
         """Whether the settings tell everything that both updates do."""
-        return False
-
-    def follow_probe(self, outcome: Outcome, probe: str) -> None:
-        """Explains the last step's update, replayed with other gradients or weights."""
-        faults = [fault for fault in outcome.faults if fault.stage == "update"]
-        if faults and not self.misses:
-            step = outcome.sweep.first.recording.task.step
-            self.findings.add(
-                "update", self.where, self.unknown(""), faults[0].worst, 1, step, probe
-            )
-
-    def add(self, cause: Cause, worst: Measure, side: int, step: int) -> None:
-        self.findings.add("update", self.where, cause, worst, side, step)
-
-    def unknown(self, name: str) -> Cause:
-        if name not in self.in_rows:
-            return UNKNOWN._replace(fix="none known: compare the two optimizers' settings")
-        text = (
-            f"{UNKNOWN.text}. {self.findings.titles[self.in_rows[name]]} gets this gradient as "
-            "rows, and an adaptive optimizer squares those of a repeated index before it adds them"
+        twos = self.trial.twos
+        return (
+            bool(twos)
+            and all(trainer.setup.is_plain for trainer in self.trainers)
+            and all(history.told["kind"] != OWN_KIND for two in twos for history in two)
         )
-        return Cause("unknown", text, "try tf.convert_to_tensor on each gradient before the step")
 
     def follow(self, outcome: Outcome) -> None:
-        replays = outcome.sweep.first, outcome.sweep.second
-        step = replays[0].recording.task.step or 0
-        faults = {f.weights[1]: f.worst for f in outcome.faults if f.stage == "update"}
-        totals = [
-            math.hypot(*(norm(r[w.gradient]) for w in r.recording.weights.values() if w.optimizer))  # type: ignore[index]
-            for r in replays
-        ]
-        for pair in outcome.parameters:
-            weights, name = (pair.first[0].weights[0], pair.second.weights[0]), pair.names[1][0]
-            is_summed = len({stepped_count(term) for term in (pair.first[0], pair.second)}) > 1
-            if any(weight.comes_as_rows for weight in weights) and pair.names[1] in faults:
-                self.in_rows[name] = int(weights[1].comes_as_rows)
-            if is_summed or not all(weight.optimizer for weight in weights):
-                if worst := faults.get(pair.names[1]):
-                    self.unread(pair, worst, step, is_summed)
-                continue
-            if step == 1:
-                precision = replays[0].precision
-                self.histories[name] = (
-                    History.of(weights[0], precision),
-                    History.of(weights[1], precision),
-                )
-            if name in self.histories and len(self.histories[name][1].steps) == step - 1:
-                l2 = self.penalties(pair, outcome.penalties.get(pair, 0.0))
-                for side, history in enumerate(self.histories[name]):
-                    history.extend(replays[side], weights[side], l2[side], totals[side])
-            if worst := faults.get(pair.names[1]):
-                self.misses.setdefault(name, {})[step] = worst
+        self.before_last_step, self.trial = self.trial, self.trial.followed(outcome, self.trainers)
+        step = outcome.sweep.first.recording.task.step or 0
+        for trainer, track in zip(self.trainers, self.trial.tracks, strict=True):
+            if step in track.moves:
+                trainer.note_pace(step, len(track.moves))
 
-    def penalties(self, pair: Pair, excess: float) -> list[float]:
-        """The l2 in each side's gradient, from their difference and from Keras' regularizers."""
-        terms, told = (pair.first[0], pair.second), []
-        for side, term in zip(self.findings.sides, terms, strict=True):
-            told.append(
-                (term.weights[0].optimizer or {})["l2"] if side.framework == "tensorflow" else 0
-            )
-        exact = (x for x in simplest(excess) if math.isclose(x, excess, rel_tol=1e-9))
-        excess = next(exact, excess) if abs(excess) > 1e-12 else 0.0
-        first = told[0] or max(told[1] - excess, -excess, 0.0)
-        first = first if first > 1e-7 * abs(excess) else 0.0
-        return [first, first + excess]
-
-    def unread(self, pair: Pair, worst: Measure, step: int, is_summed: bool) -> None:
-        """A miss of a parameter for which the optimizers cannot be set side by side."""
-        terms = pair.first[0], pair.second
-        if is_summed:
-            side = int(stepped_count(terms[1]) > stepped_count(terms[0]))
-            text = (
-                f"{self.findings.titles[side]} holds one weight as the sum of several, as an LSTM "
-                "does its bias. Each takes a full step, so their sum moves further"
-            )
-            fix = f"{attribute_path(terms[side].names[-1])}.requires_grad_(False)"
-            where = Where((listed(terms[0].names), listed(terms[1].names)))
-            self.findings.add(
-                "update", where, Cause("summed-weights", text, fix), worst, side, step
-            )
-        else:
-            self.add(self.unknown(pair.names[1][0]), worst, 1, step)
+    def follow_probe(self, outcome: Outcome, probe: str) -> None:
+        """Takes the last step again, as it was replayed with other gradients or weights."""
+        self.probes.append(self.before_last_step.followed(outcome, self.trainers, probe))
+        if self.is_explained:
+            self.explain()
 
     def explain(self) -> None:
-        everyone = list(self.histories.values())
-        if not self.misses and all(a.told.settings() == b.told.settings() for a, b in everyone):
+        self.is_explained = True
+        if not self.trial.pairs:
             return
-        for side in (0, 1):
-            read_histories([two[side] for two in everyone])
-        found: dict[tuple[str, ...], Two] = {}
-        for name, two in self.histories.items():
-            if name in self.misses:
-                for names in self.explain_parameter(two, *next(iter(self.misses[name].items()))):
-                    found.setdefault(tuple(names), two)
-        self.report(
-            found, [two for two in everyone if two[0].told.piece.kind == two[1].told.piece.kind]
-        )
-
-    def explain_parameter(self, two: Two, step: int, worst: Measure) -> list[list[str]]:
-        """Returns the options that differ, and reports any other cause."""
-        titles, kinds = self.findings.titles, [history.told.piece.kind for history in two]
-        if kinds[0] != kinds[1]:
-            text = f"the optimizer is {kinds[0]} in {titles[0]}, and {kinds[1]} in {titles[1]}"
-            fix = spelled(self.findings.sides[1], two[0].reading.piece).text
-            self.add(Cause("different-optimizer", text, fix), worst, 1, step)
-            return []
-        if unread := [side for side in (1, 0) if two[side].learned is None]:
-            cause, history = self.unknown(two[1].name), two[unread[0]]
-            if any(s.hooked is not None for s in history.steps) and history.fits({}, hooked=True):
-                text = f"a hook changes the gradient of {history.name} before the step"
-                fix = "handle.remove()  # the handle that registering it gave"
-                cause = Cause("gradient-hook", text, fix)
-            self.add(cause, worst, unread[0], step)
-            return []
-        in_state = self.differs_in_state(two, step, worst)
-        a, b = comparable(two)
-
-        def matters(side: int, changes: Spec) -> bool:
-            idle = {name: (a, b)[side][name] for name in NEEDS if name in a}
-            return two[side].first_step_changed_by(idle | changes) is not None
-
-        found = differences([(a, b), (b, a)], matters)
-        if not (found or in_state):
-            self.add(self.unknown(two[1].name), worst, 1, step)
-        return found
-
-    def differs_in_state(self, two: Two, step: int, worst: Measure) -> bool:
-        """Whether the optimizers had been used before, and remember different things."""
-        sides, used = self.findings.sides, [side for side in (1, 0) if two[side].earlier_steps]
-        piece = two[1].reading.piece
-        states = [piece.start(h.steps[0].w) | h.state_for(piece) for h in two]
-        shared = states[0].keys() & states[1].keys()
-        gap = max((relative_gap(*(np.sort(s[k]) for s in states)) for k in shared), default=0)
-        miscounted = isinstance(piece, ref.Adam) and two[0].earlier_steps != two[1].earlier_steps
-        if not used or not (gap or miscounted):
-            return False
-        # No bound holds for the rounding in steps that nobody watched.
-        is_slight = (
-            min(gap, abs(worst.got / (worst.expected or 1) - 1)) ** 2
-            < np.finfo(two[0].precision).eps
-        )
-        if len(used) == 2 and is_slight and not miscounted:
-            self.findings.undecided = self.findings.undecided or (
-                f"{self.where.text}: both have taken steps, and their state for {two[0].name} "
-                "differs slightly. That may be rounding in those steps, which were not watched: "
-                "pass new optimizers"
+        schedules = Schedules(self.trainers, self.trial, self.findings.titles)
+        found: dict[str, Difference] = {}
+        for trial in (self.trial, *self.probes):
+            has_cause = any(code not in self.findings.allow for code in found)
+            for code, difference in self.differences(trial, schedules).items():
+                if not (code == "unknown" and has_cause):  # mending the others may well mend it
+                    found.setdefault(code, difference)
+        self.note_what_is_unseen(schedules)
+        fixes = Fixes(self.findings, self.trainers, schedules, list(found.values()))
+        for place, (difference, fix) in enumerate(fixes.in_order(), 1):
+            where = self.where._replace(position=place / (len(found) + 1))
+            cause = difference.cause._replace(fix=fix.text)
+            worst = difference.worst or Measure(SETTINGS, math.inf, problem="they differ")
+            step = difference.step if difference.worst else None
+            probe = difference.probe if difference.worst else SETTINGS
+            entry = self.findings.add("update", where, cause, worst, fix.side, step, probe=probe)
+            entry.finding = replace(
+                entry.finding,
+                effect=difference.effect,
+                operations=difference.operations,
+                stock_fix=fix.stock,
+                stock_error=fix.stock_error,
             )
-            return True
-        fixes = [
-            AFRESH.get(sides[n].framework) or spelled(sides[n], two[n].reading.piece).text
-            for n in used
-        ]
-        text = f"{sides[used[0]].title}'s optimizer has been used before, and its state differs"
-        if len(used) == 2:
-            text = "both optimizers have been used before, and their states differ"
-            fixes[0] += f"  # and in {sides[0].title}: {fixes[1]}"
-        self.add(Cause("optimizer-state", text, fixes[0]), worst, used[0], step)
-        return True
 
-    def report(self, found: dict[tuple[str, ...], Two], everyone: list[Two]) -> None:
-        """One finding for each option, however many parameters it shows in."""
-        findings, titles = self.findings, self.findings.titles
-        causes: list[tuple[Cause, Measure, int]] = []
-        mending: dict[str, Two] = {}  # the options that a new optimizer mends, and where each shows
-        for names, two in found.items():
-            wanted = {name: comparable(two)[0][name] for name in names}
-            misses = self.misses[two[1].name]
-            step = two[1].first_step_changed_by(wanted) or min(misses)
-            worst = misses.get(step) or misses[min(misses)]
-            a, b = (h.reading.having({"lr": h.rates[step - 1]}) for h in two)
-            alike = [other for other in everyone if contrast(other, names) == contrast(two, names)]
-            cause = cause_of(list(names), a, b, titles)
-            if "l2" in names and cause.code != "float32-constant":
-                cause = Cause("l2-penalty", f"{cause.text.rstrip('.')}. {L2_NOTE}", "")
-            elif cause.code == "learning-rate" and step != 1:
-                rates = f"{a.piece.lr:.6g} in {titles[0]} and {b.piece.lr:.6g} in {titles[1]}"
-                text = f"the learning rates start alike, but at step {step} they are {rates}"
-                cause = Cause("schedule", text, "")
-            side = int(bool(b.piece.l2))
-            if "l2" in names and findings.sides[side].framework != "reference":
-                weights = [other[side].name for other in alike]
-                fix = penalty_fix(findings.sides[side], two[1 - side].reading.piece, weights)
-                self.add(cause._replace(fix=fix), worst, side, step)
-                continue
-            if len(alike) < len(everyone):
-                scope = abridged([first.name for first, _ in alike])
-                cause = cause._replace(text=f"{cause.text.rstrip('.')}. That is for {scope} only.")
-            causes.append((cause, worst, step))
-            mending |= dict.fromkeys(names, two)
-        if causes:
-            step = next((step for cause, _, step in causes if cause.code == "schedule"), 1)
-            fix, side = new_optimizer(findings, everyone, mending, step)
-            for cause, worst, step in causes:
-                self.add(cause._replace(fix=fix), worst, side, step)
-        for key, entry in list(findings.entries.items()):  # a penalty is mended after the rest
-            if key == (self.where.text, "l2-penalty"):
-                findings.entries[key] = replace(entry, position=1)
+    def differences(self, trial: Trial, schedules: Schedules) -> dict[str, Difference]:
+        """One for each code, however many parameters it shows in."""
+        if trial.misses or not self.is_read:
+            for trainer, track in zip(self.trainers, trial.tracks, strict=True):
+                read_histories(list(track.histories.values()), trainer.setup.is_stock)
+        comparison = Comparison(self.findings, self.trainers, trial, schedules, self.is_read)
+        overall, twos = list(comparison.accumulation()), trial.twos
+        each = {two: comparison.differences(two) for two in twos}
+        found = [*overall, *(difference for own in each.values() for difference in own)]
+        for name, miss in trial.misses.items():
+            own = [two for two in twos if two[1].name == name]
+            known = [*overall, *(d for two in own for d in each[two] if d.counts)]
+            more = self.beyond_settings(own[0] if own else None, miss, known)
+            for difference in (*known, *more):
+                if difference.step and not difference.worst:
+                    difference.worst = miss.steps.get(difference.step) or next(
+                        iter(miss.steps.values())
+                    )
+            found += more
+        merged: dict[str, Difference] = {}
+        for difference in found:
+            if merged.setdefault(difference.cause.code, difference) is not difference:
+                merged[difference.cause.code].absorb(difference)
+        merged = {code: difference for code, difference in merged.items() if difference.counts}
+        for difference in merged.values():
+            difference.probe = trial.probe
+            difference.effect = difference.effect or effect_of(difference, trial, len(merged))
+            say_which(difference, twos)
+        return merged
+
+    def beyond_settings(
+        self, two: Two | None, miss: Miss, known: list[Difference]
+    ) -> list[Difference]:
+        """What else a parameter's miss is put down to, given the differences that are known."""
+        findings, more = self.findings, []
+        if miss.summed is not None:
+            more.append(update_causes.summed_weights(findings, miss, miss.summed))
+        is_unread = bool(two and any(history.learned is None for history in two))
+        if two and (state := update_causes.earlier_state(findings, two, miss, self.where.text)):
+            more.append(state)
+        if two and (
+            held := update_causes.constraint(findings, self.trainers, two, min(miss.steps))
+        ):
+            more.append(held)
+            is_unread = False
+        causes = [difference for difference in (*known, *more) if difference.step]
+        # What the user allows must not stand in for what cannot be seen behind it.
+        is_allowed = all(difference.cause.code in findings.allow for difference in causes)
+        if is_unread or not causes or (is_allowed and not self.is_accounted_for(two)):
+            more.append(update_causes.unknown(findings, self.trainers, two, miss))
+        return more
+
+    def is_accounted_for(self, two: Two | None) -> bool:
+        """Whether all that each side did to a parameter is known."""
+        if two is None:
+            return False
+        for trainer, history in zip(self.trainers, two, strict=True):
+            if not history.has_reference and not trainer.setup.is_plain:
+                return False
+            if history.learned is None and (trainer.setup.code or not trainer.setup.is_stock):
+                return False
+        sources = [history.settings["gradients"] for history in two]
+        return not all(source in (STALE, HOOKED) for source in sources)
+
+    def note_what_is_unseen(self, schedules: Schedules) -> None:
+        findings = self.findings
+        if not any(track.moves for track in self.trial.tracks):
+            findings.undecided = findings.undecided or (
+                f"{self.where.text}: neither side moved its weights. Give enough steps for an update"
+            )
+        elif not schedules.is_known and any(course.schedule for course in schedules.courses):
+            titles = [c.trainer.side.title for c in schedules.courses if not c.is_known]
+            count = counted(min(len(track.moves) for track in self.trial.tracks), "update")
+            findings.note(
+                f"The learning rates were compared for {count} only: the later ones of "
+                f"{listed(titles)} depend on its own code."
+            )
 
 
-def stepped_count(term: Term) -> int:
-    return sum(weight.after_update is not None for weight in term.weights)
+def effect_of(difference: Difference, trial: Trial, count: int) -> str:
+    if difference.share is not None:
+        return alone(difference.share)
+    if not difference.worst:
+        return alone(0)
+    share = max(miss.share for miss in trial.misses.values())
+    if count == 1:
+        return alone(share)
+    return f"With the other differences, it changes a step by up to {share:.1e} of its size."
 
 
-def contrast(two: Two, names: tuple[str, ...]) -> list[object]:
-    return [settings[name] for settings in comparable(two) for name in names]
+def say_which(difference: Difference, everyone: list[Two]) -> None:
+    names = list(dict.fromkeys(first.name for first, _ in difference.twos))
+    is_setting = any(difference.changes) and not difference.cause.fix
+    if is_setting and 0 < len(names) < len({first.name for first, _ in everyone}):
+        text = f"{difference.cause.text.rstrip('.')}. That is for {abridged(names)} only."
+        difference.cause = difference.cause._replace(text=text)

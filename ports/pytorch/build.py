@@ -49,23 +49,22 @@ def loss(spec: Spec, dtype: str = "float32") -> losses.Loss:
 def optimizer(spec: Spec, weights: Iterable[Tensor]) -> optim.Optimizer:
     """The optimizer that `spec` describes. The L2 penalty belongs to the loss, and is left out."""
     coupled = spec["weight_decay"] if spec["decay"] == "coupled" else 0.0
-    arguments = spec | {"weights": list(weights), "coupled": coupled}
-    built: optim.Optimizer = call_with(builder(spec["kind"], MODULES), arguments)
-    decoupled = 0.0 if built.defaults["weight_decay"] else spec["weight_decay"]
-    clipping = spec["clip"], spec["clip_limit"], spec["clip_offset"]
-    if needs_hook(spec):
-        built.register_step_pre_hook(
-            lambda stepping, *_: optimizers.before_step(stepping, *clipping, decoupled)
-        )
-    if needs_hook(spec) or not is_builtin(built):
-        label(built, spec)
-    return built
+    arguments = spec | {"weights": list(weights), "coupled": coupled, "prepared": preparation(spec)}
+    return call_with(builder(spec["kind"], MODULES), arguments)
+
+
+def preparation(spec: Spec) -> Spec:
+    """PyTorch's optimizers do not clip, and only its Adams can decouple their weight decay."""
+    prepared = {}
+    if spec["clip"] != "none":
+        prepared = {name: spec[name] for name in ("clip", "clip_limit", "clip_offset")}
+    if spec["weight_decay"] and spec["decay"] == "decoupled" and "adam" not in spec["kind"]:
+        prepared["decoupled_decay"] = spec["weight_decay"]
+    return prepared
 
 
 def needs_hook(spec: Spec) -> bool:
-    """PyTorch's optimizers do not clip, and only its Adams can decouple their weight decay."""
-    decouples = spec["weight_decay"] and spec["decay"] == "decoupled" and "adam" not in spec["kind"]
-    return bool(decouples) or spec["clip"] != "none"
+    return bool(preparation(spec))
 
 
 def is_builtin(built: Any) -> bool:

@@ -1,4 +1,7 @@
-"""Optimizers in PyTorch. Keras' conventions are reached by small subclasses and a hook."""
+"""Optimizers in PyTorch. Keras' conventions are reached by small subclasses.
+
+`prepared` holds the arguments of `Prepared`. Unless it is empty, no stock class will do.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,13 +11,24 @@ import torch
 from torch import Tensor, nn, optim
 
 Weights = list[Tensor]
+Options = dict[str, Any]
+BUILT_IN_OFFSET = 1e-6  # what clip_grad_norm_ adds to the norm
 
 
 def sgd(
-    weights: Weights, lr: float, momentum: float, nesterov: bool, lr_position: str, coupled: float
+    weights: Weights,
+    lr: float,
+    momentum: float,
+    nesterov: bool,
+    lr_position: str,
+    coupled: float,
+    prepared: Options,
 ) -> optim.Optimizer:
-    kind = LrInsideSGD if momentum and lr_position == "inside" else optim.SGD
-    return kind(weights, lr, momentum, weight_decay=coupled, nesterov=nesterov and momentum > 0)
+    kind = PreparedSGD if prepared else optim.SGD
+    if momentum and lr_position == "inside":
+        kind = LrInsideSGD
+    nesterov = nesterov and momentum > 0
+    return kind(weights, lr, momentum, weight_decay=coupled, nesterov=nesterov, **prepared)
 
 
 def adam(
@@ -27,11 +41,21 @@ def adam(
     amsgrad: bool,
     weight_decay: float,
     decay: str,
+    prepared: Options,
 ) -> optim.Optimizer:
-    kind = optim.Adam if eps_position == "after_correction" else EarlyEpsAdam
+    kind = PreparedAdam if prepared else optim.Adam
+    if eps_position == "before_correction":
+        kind = EarlyEpsAdam
     decoupled = decay == "decoupled"
     return kind(
-        weights, lr, (beta1, beta2), eps, weight_decay, amsgrad, decoupled_weight_decay=decoupled
+        weights,
+        lr,
+        (beta1, beta2),
+        eps,
+        weight_decay,
+        amsgrad,
+        decoupled_weight_decay=decoupled,
+        **prepared,
     )
 
 
@@ -45,10 +69,13 @@ def adamw(
     amsgrad: bool,
     weight_decay: float,
     decay: str,
+    prepared: Options,
 ) -> optim.Optimizer:
-    if eps_position == "after_correction" and decay == "decoupled":
+    if eps_position == "after_correction" and decay == "decoupled" and not prepared:
         return optim.AdamW(weights, lr, (beta1, beta2), eps, weight_decay, amsgrad)
-    return adam(weights, lr, beta1, beta2, eps, eps_position, amsgrad, weight_decay, decay)
+    return adam(
+        weights, lr, beta1, beta2, eps, eps_position, amsgrad, weight_decay, decay, prepared
+    )
 
 
 def rmsprop(
@@ -61,9 +88,10 @@ def rmsprop(
     lr_position: str,
     centered: bool,
     coupled: float,
+    prepared: Options,
 ) -> optim.Optimizer:
     eps_inside, lr_inside = eps_position == "inside_root", momentum > 0 and lr_position == "inside"
-    if eps_inside or lr_inside:
+    if eps_inside or lr_inside or prepared:
         return InsideRMSprop(
             weights,
             lr,
@@ -74,6 +102,7 @@ def rmsprop(
             centered,
             eps_inside=eps_inside,
             lr_inside=lr_inside,
+            **prepared,
         )
     return optim.RMSprop(weights, lr, rho, eps, coupled, momentum, centered)
 
@@ -85,10 +114,18 @@ def adagrad(
     eps: float,
     eps_position: str,
     coupled: float,
+    prepared: Options,
 ) -> optim.Optimizer:
-    kind = optim.Adagrad if eps_position == "outside_root" else InsideAdagrad
+    kind = PreparedAdagrad if prepared else optim.Adagrad
+    if eps_position == "inside_root":
+        kind = InsideAdagrad
     return kind(
-        weights, lr, weight_decay=coupled, initial_accumulator_value=initial_accumulator, eps=eps
+        weights,
+        lr,
+        weight_decay=coupled,
+        initial_accumulator_value=initial_accumulator,
+        eps=eps,
+        **prepared,
     )
 
 
@@ -99,10 +136,57 @@ def each_weight(optimizer: optim.Optimizer) -> Iterator[tuple[Any, Tensor, Tenso
         for w in group["params"]:
             if w.grad is not None:
                 optimizer.state[w]["step"] = optimizer.state[w].get("step", 0) + torch.tensor(1.0)
-                yield group, w, w.grad + coupled * w, optimizer.state[w]
+                g = -w.grad if group["maximize"] else w.grad
+                yield group, w, g + coupled * w, optimizer.state[w]
 
 
-class LrInsideSGD(optim.SGD):
+class Prepared(optim.Optimizer):
+    """Clips the gradients and decays the weights directly, as Keras' optimizers do.
+
+    `clip` is "none", "value", "norm" (each gradient's own) or "global_norm".
+    """
+
+    def __init__(
+        self,
+        *arguments: Any,
+        clip: str = "none",
+        clip_limit: float = 1.0,
+        clip_offset: float = 0.0,
+        decoupled_decay: float = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.add_defaults(clip=clip, clip_limit=clip_limit, clip_offset=clip_offset)
+        self.add_defaults(decoupled_decay=decoupled_decay)
+        self.register_step_pre_hook(before_step)
+
+    def add_defaults(self, **settings: Any) -> None:
+        """Settings live in the groups, which is all that pickling and `state_dict` keep."""
+        self.defaults |= settings
+        for group in self.param_groups:
+            group.update(settings | group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_unpickled = not vars(self)  # `load_state_dict` comes here too, and keeps the hooks
+        super().__setstate__(state)
+        self.add_defaults(**self.defaults)
+        if is_unpickled:
+            self.register_step_pre_hook(before_step)
+
+
+class PreparedSGD(Prepared, optim.SGD):
+    """PyTorch's SGD, with Keras' decay and clipping."""
+
+
+class PreparedAdam(Prepared, optim.Adam):
+    """PyTorch's Adam, with Keras' decay and clipping."""
+
+
+class PreparedAdagrad(Prepared, optim.Adagrad):
+    """PyTorch's Adagrad, with Keras' decay and clipping."""
+
+
+class LrInsideSGD(PreparedSGD):
     """Keeps the learning rate inside the velocity, as Keras does."""
 
     @torch.no_grad()
@@ -113,7 +197,7 @@ class LrInsideSGD(optim.SGD):
             w -= push + momentum * velocity if group["nesterov"] else velocity
 
 
-class EarlyEpsAdam(optim.Adam):
+class EarlyEpsAdam(PreparedAdam):
     """Adds eps before the bias correction, as Keras does."""
 
     @torch.no_grad()
@@ -131,14 +215,14 @@ class EarlyEpsAdam(optim.Adam):
             w -= rate * mean / (square.sqrt() + group["eps"])
 
 
-class InsideRMSprop(optim.RMSprop):
+class InsideRMSprop(Prepared, optim.RMSprop):
     """Can put eps inside the root and the learning rate inside the velocity, as Keras does."""
 
     def __init__(
         self, *arguments: Any, eps_inside: bool = False, lr_inside: bool = False, **options: Any
     ) -> None:
         super().__init__(*arguments, **options)
-        self.eps_inside, self.lr_inside = eps_inside, lr_inside
+        self.add_defaults(eps_inside=eps_inside, lr_inside=lr_inside)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -148,15 +232,15 @@ class InsideRMSprop(optim.RMSprop):
             if group["centered"]:
                 mean = state["grad_avg"] = rho * state.get("grad_avg", 0) + (1 - rho) * g
                 square = square - mean * mean
-            push = g / ((square + eps).sqrt() if self.eps_inside else square.sqrt() + eps)
-            push = lr * push if self.lr_inside else push
+            push = g / ((square + eps).sqrt() if group["eps_inside"] else square.sqrt() + eps)
+            push = lr * push if group["lr_inside"] else push
             if group["momentum"]:
                 push = group["momentum"] * state.get("momentum_buffer", 0) + push
                 state["momentum_buffer"] = push
-            w -= push if self.lr_inside else lr * push
+            w -= push if group["lr_inside"] else lr * push
 
 
-class InsideAdagrad(optim.Adagrad):
+class InsideAdagrad(PreparedAdagrad):
     """Puts eps inside the root, as Keras does."""
 
     @torch.no_grad()
@@ -167,21 +251,21 @@ class InsideAdagrad(optim.Adagrad):
 
 
 @torch.no_grad()
-def before_step(
-    optimizer: optim.Optimizer, clip: str, limit: float, offset: float, decoupled: float
-) -> None:
-    """Clips the gradients, and decays the weights directly: PyTorch leaves both to the loop."""
+def before_step(optimizer: optim.Optimizer, *_: Any) -> None:
+    first = optimizer.param_groups[0]
+    clip, limit, offset = first["clip"], first["clip_limit"], first["clip_offset"]
     weights = [w for group in optimizer.param_groups for w in group["params"] if w.grad is not None]
     if clip == "value":
         nn.utils.clip_grad_value_(weights, limit)
     elif clip != "none":
         for together in [weights] if clip == "global_norm" else [[w] for w in weights]:
-            if offset == 1e-6:  # the built-in always adds this to the norm
+            if offset == BUILT_IN_OFFSET:
                 nn.utils.clip_grad_norm_(together, limit)
                 continue
             norm = nn.utils.get_total_norm([w.grad for w in together])
             for w in together:
                 w.grad *= limit / (norm + offset).clamp(min=limit)
-    if decoupled:
-        for w in weights:
-            w *= 1 - optimizer.param_groups[0]["lr"] * decoupled
+    for group in optimizer.param_groups:
+        for w in group["params"] if group["decoupled_decay"] else ():
+            if w.grad is not None:
+                w *= 1 - group["lr"] * group["decoupled_decay"]

@@ -1,12 +1,11 @@
 """From plain data to Keras objects, and their arrays back again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from .. import Array, Spec, builder, call_with, label
 from . import activations, images, layers, losses, normalization, optimizers
@@ -89,30 +88,16 @@ def optimizer(spec: Spec, dtype: str = "float32") -> keras.Optimizer:
     exact = dict(spec)
     if dtype == "float64":  # Keras passes Python floats through float32
         exact |= {name: np.float64(v) for name, v in spec.items() if isinstance(v, float)}
-    coupled = spec["weight_decay"] if spec["decay"] == "coupled" else 0.0
-    by_hand = bool(coupled or (spec["clip_offset"] and "norm" in spec["clip"]))
     shared = {"learning_rate": float(spec["lr"])}
-    if spec["weight_decay"] and not coupled:
-        shared["weight_decay"] = exact["weight_decay"]
-    if spec["clip"] != "none" and not by_hand:
+    if spec["weight_decay"]:
+        name = "coupled_decay" if spec["decay"] == "coupled" else "weight_decay"
+        shared[name] = exact["weight_decay"]
+    if spec["clip"] != "none":
         shared[CLIPPING[spec["clip"]]] = exact["clip_limit"]
+    if spec["clip_offset"] and "norm" in spec["clip"]:
+        shared["clip_offset"] = spec["clip_offset"]
     with precision(dtype):
-        built = call_with(builder(spec["kind"], MODULES), exact | {"shared": shared})
-        if by_hand:
-            settings = spec["clip"], spec["clip_limit"], spec["clip_offset"], coupled
-            built = prepared_by_hand(type(built), settings).from_config(built.get_config())
-    if not is_builtin(built):
-        label(built, spec)
-    return built
-
-
-def prepared_by_hand(base: Any, settings: tuple[str, float, float, float]) -> Any:
-    class Prepared(base):
-        def apply(self, gradients: Sequence[tf.Tensor], weights: Sequence[Any]) -> None:
-            ready = optimizers.before_step(list(gradients), list(weights), *settings)
-            super().apply(ready, weights)
-
-    return Prepared
+        return call_with(builder(spec["kind"], MODULES), exact | {"shared": shared})
 
 
 def is_builtin(built: Any) -> bool:
@@ -151,7 +136,7 @@ def variables(built: keras.Layer) -> dict[str, keras.Variable]:
 
 def slots(built: keras.Optimizer, place: int) -> dict[str, Array]:
     """What the optimizer remembers about the weight at this place in its list."""
-    [names] = (names for kind, names in SLOTS.items() if isinstance(built, kind))
+    names = next((names for kind, names in SLOTS.items() if isinstance(built, kind)), {})
     sign = -1 if isinstance(built, keras.optimizers.SGD) else 1  # its velocity points downhill
     return {
         ours: sign * memory[place].numpy()
