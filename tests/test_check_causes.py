@@ -216,7 +216,7 @@ def test_a_kernel_regularizer_against_a_decay_of_biases_too():
     dense = DENSE[0], "L.Dense(3, kernel_regularizer=keras.regularizers.L2(0.05))"
     pair = per_parameter("optim.SGD(params, 0.1, 0.9, weight_decay=0.1)", "K.SGD(0.1, 0.9)", model=dense)  # fmt: skip
     [finding] = pair.check().findings
-    assert "{'params': [model[0].bias], 'weight_decay': 0.0}" in finding.fix
+    assert finding.fix == "keras.regularizers.L2(0.05)  # as the regularizer of layer0/bias"
     pair.paste(finding)
     assert pair.check().agrees
 
@@ -239,7 +239,7 @@ def test_momentum_parts_when_the_rate_changes():
     report = optimizer("optim.SGD(params, 0.5, 0.9)", keras, schedule).check()
     assert [finding.code for finding in report.findings] == ["momentum-and-rate"]
     mended = "gradparity.ports.tensorflow.optimizers.LrOutsideSGD"
-    assert mended in report.findings[0].fix and "your schedule" in report.findings[0].fix
+    assert mended in report.findings[0].fix and "ExponentialDecay(" in report.findings[0].fix
     assert optimizer(
         "optim.SGD(params, 0.5, 0.9)", keras.replace("K.SGD", mended), schedule
     ).check()

@@ -144,7 +144,9 @@ def test_a_lambda_is_followed_as_far_as_its_own_numbers():
     [finding] = Pair(sgd(), K.SGD(0.1), late).check(1).findings
     assert "at step 70,001 they are 0.01 in PyTorch and 0.1 in Keras" in finding.cause
     assert finding.fix.startswith("no stock schedule")
-    assert Pair(sgd(), K.SGD(KS.PiecewiseConstantDecay([69_999], [0.1, 0.01])), late).check(1).agrees
+    assert (
+        Pair(sgd(), K.SGD(KS.PiecewiseConstantDecay([69_999], [0.1, 0.01])), late).check(1).agrees
+    )
 
 
 def test_stock_fixes_come_first_and_keep_the_other_settings():
@@ -246,7 +248,7 @@ def test_a_decay_by_hand_is_a_decay():
 def test_gradient_accumulation():
     theirs = K.SGD(0.2, 0.9, gradient_accumulation_steps=2)
     looping(loop(every=2), sgd(momentum=0.9), theirs).mend(["learning-rate"], steps=4)
-    looping(loop(every=2), sgd(), K.SGD(0.1)).mend(["gradient-accumulation"], steps=4)
+    looping(loop(every=2), sgd(), K.SGD(0.1)).mend(["accumulation"], steps=4)
 
 
 def test_optimizers_with_no_reference_piece():

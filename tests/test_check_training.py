@@ -118,7 +118,7 @@ def test_schedules_that_part():
     [finding] = checked(ours, optimizer, theirs, K.SGD(smooth)).findings
     assert (finding.code, finding.step) == ("schedule", 2)
     assert "0.1 in PyTorch and 0.0707107 in Keras" in finding.cause
-    assert finding.fix.endswith("0.1)  # with a schedule that gives this rate at step 2")
+    assert finding.fix.endswith("decay_steps=2, decay_rate=0.5, staircase=True))")
     assert checked(ours, optimizer, theirs, K.SGD(stairs)).agrees
 
 

@@ -35,7 +35,7 @@ def is_plain_sgd(settings: Spec) -> bool:
 
 
 def contrasts(a: Spec, b: Spec, rates_change: bool, takes_penalty: bool) -> Iterator[Contrast]:
-    """All but the rates. `takes_penalty`: a regularizer is the second side's stock coupled decay."""
+    """All but the rates. With `takes_penalty`, the second side's coupled decay is a penalty."""
     if OWN_KIND in (a["kind"], b["kind"]):
         return
     if a["kind"] != b["kind"]:

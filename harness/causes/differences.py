@@ -20,6 +20,7 @@ class Difference:
     share: float | None = None  # the most that it alone changes a step, of that step's size
     effect: str = ""  # the same in words, where a share does not say it all
     counts: bool = True  # an edge that the data did not reach does not
+    is_edge: bool = False  # a convention or a rounding, which no probe makes count
     worst: Measure | None = None
     probe: str = ""
     operations: dict[str, list[str]] = field(default_factory=dict)
@@ -28,6 +29,7 @@ class Difference:
         """The same difference in another parameter."""
         if other.counts and (not self.counts or (other.step and not self.step)):
             self.cause, self.side, self.step = other.cause, other.side, other.step
+            self.is_edge = other.is_edge
             self.worst, self.effect, self.counts = other.worst, other.effect, True
         self.twos += other.twos
         if other.share is not None:

@@ -35,9 +35,9 @@ class Line(NamedTuple):
 def new_optimizer(trainer: Trainer, wanted: Wanted) -> Line | None:
     """None if this side has no one optimizer with these settings."""
     decayed = max(wanted.values(), key=lambda spec: spec["weight_decay"])
-    if any(spec["weight_decay"] and spec["decay"] != decayed["decay"] for spec in wanted.values()):
-        if not is_plain_sgd(decayed):
-            return None
+    kinds = {spec["decay"] for spec in wanted.values() if spec["weight_decay"]}
+    if len(kinds) > 1 and not is_plain_sgd(decayed):
+        return None
     wanted = {name: plainest(spec, decayed, trainer.framework) for name, spec in wanted.items()}
     base = max(wanted.values(), key=lambda spec: spec["weight_decay"])
     varying = {name for spec in wanted.values() for name in spec if spec[name] != base.get(name)}

@@ -100,11 +100,11 @@ class Fixes:
         others = [m for m in mended if m.nearest]
         exact = self.text(side, mending.exact, [*stock, *(m.exact for m in others)])
         nearest = self.text(side, mending.nearest, [*stock, *(m.nearest for m in others)])
-        error = f"A step would still be off by up to {mending.error:.1e} of its size."
+        error = f"a gap of up to {mending.error:.1e} of a step's size"
         if any("l2" in changes for changes in mending.nearest.values()) and mending.error < 1e-9:
-            error = "The steps would agree, but the loss that it reports would hold the penalty."
+            error = "no gap in these steps, but a loss that is reported with the penalty"
         elif mending.error < 1e-9:
-            error = "These steps would agree, but later ones would not."
+            error = "no gap in these steps, but one in later steps"
         return Fix(exact, side, nearest, error)
 
     def text(self, side: int, own: Changes, together: list[Changes]) -> str:

@@ -18,6 +18,7 @@ from .steps import FRESH, STALE, SUMMED, History, Two
 from .trainers import Trainers
 from .trials import Trial
 
+MARGIN = 4  # in roundings: about what the verdict lets a step be off by, and so an edge too
 L2_NOTE = "A penalty of l2 * sum(w^2) does what a coupled weight_decay of 2 * l2 does."
 NADAM_NOTE = "Keras' Nadam has no such setting: its formula is PyTorch's with momentum_decay=1."
 CLIPS = {
@@ -73,6 +74,7 @@ class Comparison:
         found = Difference(self.cause(two, names), [two], side=self.at_fault(two, names))
         found.changes[0][two[0].name] = written(two[1], tried)
         found.changes[1][two[1].name] = contrast.mending or written(two[0], names)
+        found.is_edge = not contrast.is_chosen and names != ("gradients",)
         found.counts = contrast.is_chosen and (self.is_read or self.is_foreseen(names))
         if not (miss or found.counts):
             return found
@@ -84,14 +86,19 @@ class Comparison:
             if miss and (contrast.is_chosen or names == ("gradients",)):
                 found.counts, found.step = True, min(miss.steps)
             return found
-        mending = contrast.mending or taken(two[0], names)
-        effects = [two[0].effect_of(taken(two[1], tried)), two[1].effect_of(mending)]
+        trials = [taken(two[1], tried), taken(two[0], names)]
+        if contrast.mending and names != ("clip_offset",):
+            trials[1] = contrast.mending
+        effects = [history.effect_of(each) for history, each in zip(two, trials, strict=True)]
         found.share = max(share for _, share in effects)
         if miss:
             found.step = min(filter(None, (step for step, _ in effects)), default=None)
+        if found.step and found.is_edge and found.side is None:
             # Once the rest is mended, the second side is the first but for this.
-            stays = not self.is_read or bool(self.findings.allow) or found.side is not None
-            found.counts |= bool(found.step if stays else effects[0][0])
+            sides = (0, 1) if self.findings.allow else (0,)
+            found.counts = any(two[n].effect_of(trials[n], MARGIN)[0] for n in sides)
+        elif found.step:
+            found.counts = True
         return found
 
     def is_foreseen(self, names: tuple[str, ...]) -> bool:
@@ -137,8 +144,8 @@ class Comparison:
                 for pair in zip(a["lr"], b["lr"], strict=False)
                 if pair[0] != pair[1] or len(a["lr"]) != len(b["lr"])
             )
-            text = f"a rate was rounded to float32: it is {first!r} in {titles[0]} and {second!r} in {titles[1]}"
-            return Cause("float32-constant", text, "")
+            text = f"it is {first!r} in {titles[0]} and {second!r} in {titles[1]}"
+            return Cause("float32-constant", f"a rate was rounded to float32: {text}", "")
         piece = ref.OPTIMIZERS.get(a["kind"], ref.SGD)()
         first, second = ({name: s[name] for name in names} for s in (a, b))
         code, text = conventions.describe(piece, first, second, titles)
@@ -186,19 +193,16 @@ class Comparison:
             for title, count, own in zip(self.findings.titles, counts, moves, strict=True)
         )
         text = "the weights move at different steps: " + ", and ".join(paces)
-        found = Difference(Cause("gradient-accumulation", text, ""), side=1)
+        found = Difference(Cause("accumulation", text, ""), side=1)
         found.step = min(set(moves[0]) ^ set(moves[1]), default=None)
         second = self.trainers[1]
         is_steady = counts[0] and all(step % counts[0] == 0 for step in moves[0])
         sees_to_it = second.side.step is None or second.setup.accumulation > 1
         if second.framework == "tensorflow" and is_steady and sees_to_it:
-            for name in self.trial.tracks[1].histories or ("",):
+            for name in self.trial.tracks[1].histories:
                 found.changes[1][name] = {"accumulation": counts[0]}
-        fix = f"make a loop that {pace_text(counts[0], moves[0])}"
-        if not self.trial.tracks[1].histories and found.changes[1]:
-            fix = f"gradient_accumulation_steps={counts[0] if counts[0] > 1 else None}  # as an argument of the optimizer"
-            found.changes[1].clear()
         if not found.changes[1]:
+            fix = f"make it a side that {pace_text(counts[0], moves[0])}"
             found.cause = found.cause._replace(fix=fix)
         yield found
 

@@ -28,7 +28,7 @@ class Updates:
         self.trainers = Trainer(findings.sides[0]), Trainer(findings.sides[1])
         self.trial, self.before_last_step = Trial(), Trial()
         self.probes: list[Trial] = []
-        self.is_explained = False
+        self.last_step, self.is_explained = 0, False
 
     @property
     def where(self) -> Where:
@@ -47,14 +47,16 @@ class Updates:
 
     def follow(self, outcome: Outcome) -> None:
         self.before_last_step, self.trial = self.trial, self.trial.followed(outcome, self.trainers)
-        step = outcome.sweep.first.recording.task.step or 0
+        step = self.last_step = outcome.sweep.first.recording.task.step or 0
         for trainer, track in zip(self.trainers, self.trial.tracks, strict=True):
             if step in track.moves:
                 trainer.note_pace(step, len(track.moves))
 
     def follow_probe(self, outcome: Outcome, probe: str) -> None:
-        """Takes the last step again, as it was replayed with other gradients or weights."""
-        self.probes.append(self.before_last_step.followed(outcome, self.trainers, probe))
+        """Takes the last step again, or one more, as replayed with other gradients or weights."""
+        is_further = (outcome.sweep.first.recording.task.step or 0) > self.last_step
+        earlier = self.trial if is_further else self.before_last_step
+        self.probes.append(earlier.followed(outcome, self.trainers, probe))
         if self.is_explained:
             self.explain()
 
@@ -64,7 +66,7 @@ class Updates:
             return
         schedules = Schedules(self.trainers, self.trial, self.findings.titles)
         found: dict[str, Difference] = {}
-        for trial in (self.trial, *self.probes):
+        for trial in (self.trial, *(probe for probe in self.probes if probe.misses)):
             has_cause = any(code not in self.findings.allow for code in found)
             for code, difference in self.differences(trial, schedules).items():
                 if not (code == "unknown" and has_cause):  # mending the others may well mend it
@@ -101,15 +103,17 @@ class Updates:
             more = self.beyond_settings(own[0] if own else None, miss, known)
             for difference in (*known, *more):
                 if difference.step and not difference.worst:
-                    difference.worst = miss.steps.get(difference.step) or next(
-                        iter(miss.steps.values())
-                    )
+                    difference.worst = miss.steps.get(difference.step, miss.steps[min(miss.steps)])
             found += more
         merged: dict[str, Difference] = {}
         for difference in found:
             if merged.setdefault(difference.cause.code, difference) is not difference:
                 merged[difference.cause.code].absorb(difference)
-        merged = {code: difference for code, difference in merged.items() if difference.counts}
+        merged = {
+            code: difference
+            for code, difference in merged.items()
+            if difference.counts and not (trial.probe and difference.is_edge)
+        }
         for difference in merged.values():
             difference.probe = trial.probe
             difference.effect = difference.effect or effect_of(difference, trial, len(merged))
@@ -152,11 +156,7 @@ class Updates:
 
     def note_what_is_unseen(self, schedules: Schedules) -> None:
         findings = self.findings
-        if not any(track.moves for track in self.trial.tracks):
-            findings.undecided = findings.undecided or (
-                f"{self.where.text}: neither side moved its weights. Give enough steps for an update"
-            )
-        elif not schedules.is_known and any(course.schedule for course in schedules.courses):
+        if not schedules.is_known and any(course.schedule for course in schedules.courses):
             titles = [c.trainer.side.title for c in schedules.courses if not c.is_known]
             count = counted(min(len(track.moves) for track in self.trial.tracks), "update")
             findings.note(
@@ -166,14 +166,15 @@ class Updates:
 
 
 def effect_of(difference: Difference, trial: Trial, count: int) -> str:
+    when = f", with {trial.probe}" if trial.probe else ""
     if difference.share is not None:
-        return alone(difference.share)
+        return alone(difference.share, when)
     if not difference.worst:
         return alone(0)
     share = max(miss.share for miss in trial.misses.values())
     if count == 1:
-        return alone(share)
-    return f"With the other differences, it changes a step by up to {share:.1e} of its size."
+        return alone(share, when)
+    return f"With the other differences, it changes a step by up to {share:.1e} of its size{when}."
 
 
 def say_which(difference: Difference, everyone: list[Two]) -> None:

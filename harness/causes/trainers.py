@@ -37,12 +37,11 @@ class Trainer:
 
     @cached_property
     def schedule(self) -> Schedule | None:
-        optimizer = self.setup.optimizer
-        return None if optimizer is None else self.schedules.schedule_of(self.side, optimizer)
+        return None if self.setup.optimizer is None else self.schedules.schedule_of(self.side)
 
     def note_pace(self, batches: int, updates: int) -> None:
         if self.schedule:
-            self.pace = self.schedules.pace(self.side, self.setup.optimizer, batches, updates)
+            self.pace = self.schedules.pace(self.side, batches, updates)
 
 
 Trainers = tuple[Trainer, Trainer]

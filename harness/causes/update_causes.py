@@ -89,7 +89,8 @@ def earlier_state(findings: Findings, two: Two, miss: Miss, where: str) -> Diffe
 def unknown(findings: Findings, trainers: Trainers, two: Two | None, miss: Miss) -> Difference:
     cause = UNKNOWN._replace(fix=f"none known: compare the two updates of {listed(miss.names[1])}")
     kinds = {history.told["kind"] for history in two or ()}
-    is_port = trainers[0].framework != trainers[1].framework
+    is_plain = all(trainer.setup.is_plain for trainer in trainers)
+    is_port = is_plain and trainers[0].framework != trainers[1].framework
     if miss.in_rows is not None:
         text = (
             f"{UNKNOWN.text}. {findings.titles[miss.in_rows]} gets this gradient as rows, and an "
@@ -97,9 +98,8 @@ def unknown(findings: Findings, trainers: Trainers, two: Two | None, miss: Miss)
         )
         cause = Cause("unknown", text, "try tf.convert_to_tensor on each gradient before the step")
     elif is_port and len(kinds) == 1 and (kind := kinds.pop()) in OTHER_FORMULAS:
-        if all(trainer.setup.is_plain for trainer in trainers):
-            text = f"the frameworks' formulas for {kind} differ: {OTHER_FORMULAS[kind]}"
-            cause = Cause("optimizer-formula", text, "none: no setting makes the two alike")
+        text = f"the frameworks' formulas for {kind} differ: {OTHER_FORMULAS[kind]}"
+        cause = Cause("optimizer-formula", text, "none: no setting makes the two alike")
     side = 0 if two and two[0].learned is None and two[1].learned is not None else 1
     operations = dict(zip(findings.titles, miss.operations, strict=True))
     return Difference(cause, side=side, step=min(miss.steps), operations=operations)

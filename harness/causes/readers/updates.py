@@ -12,7 +12,7 @@ OWN_KIND = "own"  # of an optimizer that is none of the framework's
 
 @dataclass
 class Setup:
-    optimizer: Any = None  # None if it cannot be told which
+    optimizer: Any = None  # the first, if there are several
     is_stock: bool = True  # its class is the framework's, or one of ours
     code: list[Any] = field(default_factory=list)  # the user's own, that runs in the update
     sets_rate: bool = False  # that code may set the learning rate
@@ -28,11 +28,3 @@ class Setup:
     def is_plain(self) -> bool:
         """Whether its settings tell everything."""
         return self.is_stock and not self.code and not self.constraints
-
-
-def optimizer_of(side: Any, kind: type) -> Any:
-    """A Step may hold several, and then none is the side's."""
-    found = [x for x in (side.step.state if side.step else ()) if isinstance(x, kind)]
-    if len(found) > 1:
-        return None
-    return found[0] if found and side.optimizer is None else side.optimizer

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras.optimizers import schedules
@@ -16,7 +15,8 @@ from ..schedule import Extent, Recipe, Schedule
 from ..user_code import numbers_in
 
 
-def schedule_of(side: Any, optimizer: keras.Optimizer) -> Schedule | None:
+def schedule_of(side: Any) -> Schedule | None:
+    optimizer = side.optimizer
     held = (x for x in vars(optimizer).values() if isinstance(x, schedules.LearningRateSchedule))
     if (schedule := next(held, None)) is None:
         return None
@@ -24,9 +24,9 @@ def schedule_of(side: Any, optimizer: keras.Optimizer) -> Schedule | None:
     return described(schedule, batches)
 
 
-def pace(side: Any, optimizer: keras.Optimizer, batches: int, updates: int) -> int | None:
+def pace(side: Any, batches: int, updates: int) -> int | None:
     """Keras moves along a schedule at every batch, also while it accumulates gradients."""
-    return optimizer.gradient_accumulation_steps or 1
+    return side.optimizer.gradient_accumulation_steps or 1
 
 
 def built(recipe: Recipe, rate: float) -> Schedule:

@@ -52,22 +52,25 @@ def counter_of(scheduler: Any) -> Any:
     return counter_of(parts_of(scheduler)[0]) if is_chain else scheduler
 
 
-def schedule_of(side: Any, optimizer: optim.Optimizer) -> Schedule | None:
-    schedulers = [x for x in outermost(side) if x.optimizer is optimizer]
-    if not schedulers:
+def groups_in(optimizers: list[optim.Optimizer]) -> list[dict[str, Any]]:
+    return [group for optimizer in optimizers for group in optimizer.param_groups]
+
+
+def schedule_of(side: Any) -> Schedule | None:
+    if not side.schedulers:
         return None
-    schedule = described(optimizer, schedulers, side.borrower.borrowed)
-    places = {w: n for n, group in enumerate(optimizer.param_groups) for w in group["params"]}
+    schedule = described(side.optimizers, outermost(side), side.borrower.borrowed)
+    places = {w: n for n, group in enumerate(groups_in(side.optimizers)) for w in group["params"]}
     schedule.groups = {name: places[w] for name, w in side.tensors().items() if w in places}
     return schedule
 
 
-def pace(side: Any, optimizer: optim.Optimizer, batches: int, updates: int) -> int | None:
-    """How far the passes so far have moved the scheduler for each update, if steadily."""
-    counter = vars(counter_of(next(x for x in outermost(side) if x.optimizer is optimizer)))
-    left = next((now for held, now in side.borrower.ours.contents if held is counter), counter)
-    moved = left.get("last_epoch", 0) - counter.get("last_epoch", 0)
-    return moved // updates if moved in (batches, updates) else None
+def pace(side: Any, batches: int, updates: int) -> int | None:
+    """How far the passes so far have moved the schedulers for each update, if steadily."""
+    left = {id(held): content for held, content in side.borrower.ours.contents.containers}
+    counters = (vars(counter_of(scheduler)) for scheduler in outermost(side))
+    moved = {left.get(id(x), x).get("last_epoch", 0) - x.get("last_epoch", 0) for x in counters}
+    return moved.pop() // updates if moved in ({batches}, {updates}) else None
 
 
 def built(recipe: Recipe, rate: float) -> Schedule:
@@ -79,40 +82,43 @@ def built(recipe: Recipe, rate: float) -> Schedule:
             arguments["schedulers"] = list(map(scheduler, arguments["schedulers"]))
         return getattr(stock, recipe.kind)(optimizer, **arguments)
 
-    return described(optimizer, [scheduler(recipe)], contextlib.nullcontext)
+    return described([optimizer], [scheduler(recipe)], contextlib.nullcontext)
 
 
 def described(
-    optimizer: optim.Optimizer,
+    optimizers: list[optim.Optimizer],
     schedulers: list[Any],
     borrowed: Callable[[], AbstractContextManager[Any]],
 ) -> Schedule:
     start = getattr(counter_of(schedulers[0]), "last_epoch", 0)
-    jumps = len(schedulers) == 1 and can_jump(schedulers[0])
+    starts = [getattr(scheduler, "last_epoch", 0) for scheduler in schedulers]
+    are_apart = len({scheduler.optimizer for scheduler in schedulers}) == len(schedulers)
+    jumps = are_apart and all(map(can_jump, schedulers))
 
     def rates(steps: Sequence[int]) -> Array:
-        found = np.full((len(steps), len(optimizer.param_groups)), np.nan)
+        found = np.full((len(steps), len(groups_in(optimizers))), np.nan)
         deadline, reached = time.process_time() + MOST_SECONDS, 0
         # A scheduler raises at its end, or if it wants a metric. The later rates stay unknown.
         with borrowed(), contextlib.suppress(ArithmeticError, LookupError, TypeError, ValueError):
             for row, step in enumerate(steps):
-                if jumps and step:
-                    jump(schedulers[0], start + step)
+                for scheduler, first in zip(schedulers, starts, strict=True):
+                    if jumps and step:
+                        jump(scheduler, first + step)
                 while not jumps and reached < step:
                     if reached % 1000 == 999 and time.process_time() > deadline:
                         return found
                     for scheduler in schedulers:
                         scheduler.step()
                     reached += 1
-                found[row] = [float(group["lr"]) for group in optimizer.param_groups]
+                found[row] = [float(group["lr"]) for group in groups_in(optimizers)]
         return found
 
     return Schedule(
         listed([name_of(scheduler) for scheduler in schedulers]),
         rates,
         together(schedulers).shifted(-start),
-        recipe_of(schedulers[0]) if len(schedulers) == 1 else None,
-        [float(group.get("initial_lr", group["lr"])) for group in optimizer.param_groups],
+        recipe_of(schedulers[0]) if len(schedulers) == len(optimizers) == 1 else None,
+        [float(group.get("initial_lr", group["lr"])) for group in groups_in(optimizers)],
         cycles_momentum=any(getattr(x, "cycle_momentum", False) for x in schedulers),
     )
 

@@ -14,7 +14,7 @@ from ....pieces import Spec
 from ....recording.user_code import may_set
 from ....siblings import load_port, ports
 from ....siblings import reference as ref
-from ..updates import NEUTRAL, OWN_KIND, Setup, optimizer_of
+from ..updates import NEUTRAL, OWN_KIND, Setup
 
 build, ours = load_port("tensorflow", "build"), load_port("tensorflow", "optimizers")
 NAMESPACE = "keras.optimizers"
@@ -74,7 +74,7 @@ def conventions_of(optimizer: Any) -> Spec:
 
 
 def read_setup(side: Any) -> Setup:
-    setup = Setup(optimizer_of(side, keras.Optimizer))
+    setup = Setup(side.optimizer if isinstance(side.optimizer, keras.Optimizer) else None)
     optimizer, model = setup.optimizer, side.model
     setup.code += [side.step.function] if side.step else []
     train_step = getattr(model, "train_step", None)

@@ -16,7 +16,7 @@ from ....recording.user_code import may_set
 from ....siblings import load_port, ports
 from ....siblings import reference as ref
 from ...findings import attribute_path
-from ..updates import NEUTRAL, OWN_KIND, Setup, optimizer_of
+from ..updates import NEUTRAL, OWN_KIND, Setup
 
 ours = load_port("torch", "optimizers")
 NAMESPACE = "torch.optim"
@@ -70,27 +70,27 @@ def conventions_of(optimizer: optim.Optimizer, group: dict[str, Any]) -> Spec:
 
 
 def read_setup(side: Any) -> Setup:
-    setup = Setup(optimizer_of(side, optim.Optimizer))
-    optimizer, tensors = setup.optimizer, side.tensors()
-    setup.code += [side.step.function] if side.step else []
+    setup, tensors = Setup(side.optimizer), side.tensors()
+    setup.code += [*([side.step.function] if side.step else []), *global_hooks()]
     for tensor in tensors.values():
         setup.code += (hook for hooks in gradient_hooks(tensor) for hook in hooks.values())
-    if optimizer is None:
-        return setup
-    kind = type(optimizer)
-    setup.is_stock = kind in STOCK.values() or kind.__module__ == ours.__name__
-    hooks = [hook for hook in hooks_of(optimizer) if hook is not ours.before_step]
-    setup.code += [*hooks, *global_hooks(), *([] if setup.is_stock else [kind])]
-    setup.has_hooks = bool(hooks)
-    step = vars(optimizer).get("step")
-    if step and not is_schedulers_wrapper(step):
-        setup.code.append(step)
-    setup.kept = {
-        name: optimizer.defaults[name] for name in HOW_IT_RUNS if name in optimizer.defaults
-    }
+    for optimizer in side.optimizers:
+        kind, step = type(optimizer), vars(optimizer).get("step")
+        if kind not in STOCK.values() and kind.__module__ != ours.__name__:
+            setup.is_stock = False
+            setup.code.append(kind)
+        if hooks := [hook for hook in hooks_of(optimizer) if hook is not ours.before_step]:
+            setup.has_hooks = True
+            setup.code += hooks
+        if step and not is_schedulers_wrapper(step):
+            setup.code.append(step)
+        setup.kept |= {
+            name: optimizer.defaults[name] for name in HOW_IT_RUNS if name in optimizer.defaults
+        }
     setup.sets_rate = may_set(setup.code, ("lr", "fill_"))
     setup.sets_momentum = may_set(setup.code, ("state",)) or not setup.is_stock
-    setup.held = held_by(optimizer, side.model, tensors)
+    if len(side.optimizers) == 1:
+        setup.held = held_by(side.optimizer, side.model, tensors)
     return setup
 
 
