@@ -137,7 +137,7 @@ FAULTS = {
     "root-epsilon": lambda: optimizer("optim.RMSprop(params, 0.01, 0.9)", "K.RMSprop(0.01)", x=data(6, 4) * 1e-3),
     "adagrad-accumulator": lambda: optimizer("optim.Adagrad(params, eps=1e-20)", "K.Adagrad(0.01, epsilon=1e-20)"),
     "gradient-clipping": lambda: optimizer("optim.SGD(params, 0.1)", "K.SGD(0.1, clipnorm=0.1)"),
-    "gradient-clipping/hook": lambda: optimizer("optim.SGD(params, 0.1)", "K.SGD(0.1, clipnorm=0.1)", "optimizer.register_step_pre_hook(lambda *_: (nn.utils.clip_grad_norm_(model.parameters(), 0.1), None)[1])"),
+    "gradient-clipping/hook": lambda: optimizer("optim.SGD(params, 0.1)", "K.SGD(0.1, clipnorm=0.1)", "optimizer.register_step_pre_hook(lambda *_: nn.utils.clip_grad_value_(model.parameters(), 0.1))"),
     "clipping-offset": lambda: optimizer("optim.SGD(params, 0.125)", "K.SGD(0.125, global_clipnorm=0.125)", "optimizer.register_step_pre_hook(lambda *_: (nn.utils.clip_grad_norm_(model.parameters(), 0.125), None)[1])", dtype="float64"),
     "optimizer-state": lambda: optimizer("optim.SGD(params, 0.1, 0.9)", "K.SGD(0.1, 0.9)", "optimizer.state[model[0].bias]['momentum_buffer'] = torch.ones(3)"),
     "float32-constant": lambda: optimizer("optim.SGD(params, 0.1, 0.9)", "K.SGD(0.1, 0.9)", dtype="float64"),

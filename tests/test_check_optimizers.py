@@ -15,9 +15,10 @@ from torch import nn, optim
 from torch.optim import lr_scheduler as TS
 
 import gradparity
-from gradparity import Step, check
+from gradparity import Step, check, copy_weights
 from gradparity.ports.pytorch import optimizers as torch_ours
 from gradparity.ports.tensorflow import optimizers as keras_ours
+from gradparity.ports.tensorflow.build import precision
 
 NO_EPS = 1e-20
 
@@ -227,6 +228,19 @@ def test_clipping_in_the_loop():
     assert finding.fix.endswith("# in the loop, before optimizer.step()")
     pair.loop = loop(before_step=lambda _: pair.paste(finding.fix, "PyTorch"))
     assert pair.check().agrees
+
+
+def test_the_offset_in_clipping_is_a_finding_of_its_own():
+    clipping = loop(before_step=lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.1))
+    pair = looping(clipping, sgd(), K.SGD(0.1, clipnorm=0.1))
+    pair.torch["model"].double()
+    with precision("float64"):
+        pair.keras["model"] = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+        pair.keras["optimizer"] = K.SGD(0.1, clipnorm=0.1)
+        copy_weights(pair.torch["model"], pair.keras["model"])
+        pair.keras["np"] = np
+        kind, offset = pair.mend(["gradient-clipping", "clipping-offset"])
+    assert "gradparity" not in kind.fix and "clip_offset=1e-06" in offset.fix
 
 
 def test_clipping_in_the_loop_that_only_a_probe_reaches():

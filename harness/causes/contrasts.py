@@ -108,7 +108,7 @@ def decay_contrasts(a: Spec, b: Spec, takes_penalty: bool) -> Iterator[Contrast]
     names = tuple(name for name in ("l2", "weight_decay") if a[name] != b[name])
     if same_l2 and "weight_decay" in names:
         names = ("weight_decay",)
-    if is_same(*direct) and is_same(*coupled, 3e-7 if a["l2"] == b["l2"] else 1e-3):
+    if is_same(*direct) and is_same(coupled[0], coupled[1], 3e-7 if a["l2"] == b["l2"] else 1e-3):
         if names:  # a penalty is clipped with the gradient, and decay is not
             yield Contrast(names if same_l2 else DECAY, False)
         return

@@ -18,7 +18,6 @@ from .steps import FRESH, STALE, SUMMED, History, Two
 from .trainers import Trainers
 from .trials import Trial
 
-MARGIN = 4  # in roundings: about what the verdict lets a step be off by, and so an edge too
 L2_NOTE = "A penalty of l2 * sum(w^2) does what a coupled weight_decay of 2 * l2 does."
 NADAM_NOTE = "Keras' Nadam has no such setting: its formula is PyTorch's with momentum_decay=1."
 CLIPS = {
@@ -96,7 +95,7 @@ class Comparison:
         if found.step and found.is_edge and found.side is None:
             # Once the rest is mended, the second side is the first but for this.
             sides = (0, 1) if self.findings.allow else (0,)
-            found.counts = any(two[n].effect_of(trials[n], MARGIN)[0] for n in sides)
+            found.counts = any(effects[n][0] for n in sides)
         elif found.step:
             found.counts = True
         return found

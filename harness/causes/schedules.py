@@ -1,5 +1,6 @@
 """Compares the two sides' learning rates, as far ahead as their schedules can be read."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -132,7 +133,7 @@ class Rates:
         if not self.differ_in_shape:
             return self.differ
         a, b = self.values
-        return not np.isclose(*self.peaks, 1e-3, 0) and bool(self.parted(a, b)[0] or not a[0])
+        return not math.isclose(*self.peaks, rel_tol=1e-3) and bool(self.parted(a, b)[0] or not a[0])
 
     @property
     def shares(self) -> Array:

@@ -119,14 +119,14 @@ class History:
         allowed = 4 * PLAIN[self.precision] * largest(seen) + 1e-15 * np.abs(self.stacked("w"))
         return bool((np.abs(self.simulated(changes) - seen) <= allowed).all())
 
-    def effect_of(self, changes: Spec, margin: int = 1) -> tuple[int | None, float]:
+    def effect_of(self, changes: Spec) -> tuple[int | None, float]:
         """The first step that these settings change beyond rounding, and the most that they change
         one, as a share of its size."""
         own = self.simulated(self.learned or {})
         other = self.simulated((self.learned or {}) | changes)
         steps, shares = [], []
         for update, a, b in zip(self.updates, own, other, strict=True):
-            rounding = margin * PLAIN[self.precision] * abs(a)
+            rounding = PLAIN[self.precision] * abs(a)
             allowed = step_slack(a, update.w, self.precision) + rounding
             if not (np.abs(a - b) <= allowed).all():
                 steps.append(update.step)

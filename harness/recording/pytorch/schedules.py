@@ -146,7 +146,7 @@ def recipe_of(scheduler: Any) -> Recipe | None:
     if type(scheduler) not in WRITABLE:
         return None
     names = inspect.signature(type(scheduler)).parameters
-    arguments = {name: vars(scheduler).get(name) for name in names}  # type: ignore[misc]
+    arguments = {name: vars(scheduler).get(name) for name in names}
     for name in ("optimizer", "last_epoch", "verbose"):
         arguments.pop(name, None)
     if isinstance(scheduler, stock.MultiStepLR):

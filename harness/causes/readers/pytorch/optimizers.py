@@ -105,7 +105,7 @@ def global_hooks() -> list[Any]:
         register_optimizer_step_pre_hook(print) as early,
         register_optimizer_step_post_hook(print) as late,
     ):
-        tables = early.hooks_dict_ref(), late.hooks_dict_ref()
+        tables: Any = early.hooks_dict_ref(), late.hooks_dict_ref()
     return [hook for table in tables for hook in table.values()]
 
 
