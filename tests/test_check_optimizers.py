@@ -1,5 +1,6 @@
 """Optimizers and schedules: settings that no step reaches, and fixes that work as printed."""
 
+import copy
 import pickle
 import subprocess
 import sys
@@ -260,9 +261,23 @@ def test_a_decay_by_hand_is_a_decay():
 
 
 def test_gradient_accumulation():
-    theirs = K.SGD(0.2, 0.9, gradient_accumulation_steps=2)
-    looping(loop(every=2), sgd(momentum=0.9), theirs).mend(["learning-rate"], steps=4)
-    looping(loop(every=2), sgd(), K.SGD(0.1)).mend(["accumulation"], steps=4)
+    def side(every, rate):
+        model = copy.deepcopy(start)
+        optimizer = optim.SGD(model.parameters(), rate, 0.9)
+        return Step(loop(every=every)(model, optimizer), model, optimizer)
+
+    start = nn.Linear(4, 3)
+    assert codes(check(side(2, 0.1), side(2, 0.2), ROWS, TARGET)) == ["learning-rate"]
+    [finding] = check(side(2, 0.1), side(3, 0.1), ROWS, TARGET, 6).findings
+    assert finding.code == "accumulation" and "every 3 batches" in finding.cause
+
+
+def test_a_kind_that_the_port_lacks():
+    pair = Pair(optim.RAdam, K.Adam(epsilon=1e-8))
+    [finding] = pair.check().findings
+    assert (finding.code, finding.side) == ("different-optimizer", "PyTorch")
+    pair.paste(finding.fix, finding.side)
+    assert pair.check().agrees
 
 
 def test_optimizers_with_no_reference_piece():

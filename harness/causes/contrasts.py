@@ -39,7 +39,7 @@ def contrasts(a: Spec, b: Spec, rates_change: bool, takes_penalty: bool) -> Iter
     if OWN_KIND in (a["kind"], b["kind"]):
         return
     if a["kind"] != b["kind"]:
-        own = (name for name in a if name not in (*OF_EVERY_KIND, "kind"))
+        own = (name for name in a | b if name not in (*OF_EVERY_KIND, "kind"))
         yield Contrast(("kind", *own), True)
     else:
         yield from own_contrasts(a, b, rates_change)

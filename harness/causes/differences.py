@@ -39,6 +39,6 @@ class Difference:
 
 
 def alone(share: float, when: str = "") -> str:
-    if not share:
+    if share < 1e-14:  # the replay's own rounding
         return "Alone, it changes none of the steps taken, which do not reach it."
     return f"Alone, it changes a step by up to {share:.1e} of its size{when}."

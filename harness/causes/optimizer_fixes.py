@@ -46,6 +46,7 @@ class Fixes:
         self.stated = [difference for difference in found if difference.cause.fix]
         mendable = [difference for difference in found if not difference.cause.fix]
         self.mendings = [self.mending(d, 1 if d.side is None else d.side) for d in mendable]
+        self.has_turned = False  # to the first side, for want of a fix on the second
         free = [m for m in self.mendings if m.difference.side is None]
         if free and self.code(1, [m.exact for m in free]) is None:
             # What the port cannot be given at all, such as a rate for each group in Keras.
@@ -55,6 +56,7 @@ class Fixes:
             changes = [m.exact for m in others.values()]
             if all(changes) and self.code(0, changes):
                 self.mendings = [others.get(m, m) for m in self.mendings]
+                self.has_turned = True
 
     def in_order(self) -> Iterator[tuple[Difference, Fix]]:
         for mending in sorted(self.mendings, key=lambda m: (bool(m.nearest), is_penalty(m.exact))):
@@ -127,6 +129,8 @@ class Fixes:
         if line is None:
             other, names = self.findings.titles[1 - side], abridged(list(own))
             return f"none stock: write an update that treats {names} as {other} does"
+        if side == 0 and self.has_turned:
+            line.remarks.append(f"as no one optimizer in {self.findings.titles[1]} can follow it")
         if penalties:
             line.remarks.append(f"and {penalty_fix(trainer.side, penalties).replace('  # ', ' ')}")
         return line.text

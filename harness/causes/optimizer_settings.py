@@ -45,6 +45,8 @@ class Comparison:
         second = self.trainers[1]
         takes_penalty = second.framework == "tensorflow" and second.side.step is None
         each = list(contrasts(a, b, self.schedules.changes_later(two), takes_penalty))
+        if self.may_hide_penalty(two):
+            each = [contrast for contrast in each if contrast.names[0] not in DECAY]
         if a["lr"] != b["lr"] and not found and np.allclose(a["lr"][0], b["lr"][0], 1e-6, 0):
             each.append(Contrast(("lr",), False))
         measured = [self.measured(two, contrast) for contrast in each]
@@ -57,6 +59,13 @@ class Comparison:
                     difference.counts = True
                     difference.step = min(self.trial.misses[two[1].name].steps)
         return found + measured
+
+    def may_hide_penalty(self, two: Two) -> bool:
+        """A penalty in a PyTorch loss is measured, and weights that are all zero show none."""
+        return not two[0].updates[-1].w.any() and any(
+            trainer.framework == "torch" and any(h.told["l2"] for h in track.histories.values())
+            for trainer, track in zip(self.trainers, self.trial.tracks, strict=True)
+        )
 
     def matter_together(self, two: Two, each: list[Contrast]) -> bool:
         if not each or not all(history.has_reference for history in two):

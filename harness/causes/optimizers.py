@@ -103,7 +103,9 @@ class Updates:
             more = self.beyond_settings(own[0] if own else None, miss, known)
             for difference in (*known, *more):
                 if difference.step and not difference.worst:
-                    difference.worst = miss.steps.get(difference.step, miss.steps[min(miss.steps)])
+                    later = (step for step in miss.steps if step >= difference.step)
+                    difference.step = next(later, max(miss.steps))
+                    difference.worst = miss.steps[difference.step]
             found += more
         merged: dict[str, Difference] = {}
         for difference in found:
@@ -135,11 +137,14 @@ class Updates:
         ):
             more.append(held)
             is_unread = False
+        has_cause = any(difference.step for difference in (*known, *more))
+        if two and (formula := update_causes.other_formula(self.trainers, two, miss, has_cause)):
+            more.append(formula)
         causes = [difference for difference in (*known, *more) if difference.step]
         # What the user allows must not stand in for what cannot be seen behind it.
         is_allowed = all(difference.cause.code in findings.allow for difference in causes)
         if is_unread or not causes or (is_allowed and not self.is_accounted_for(two)):
-            more.append(update_causes.unknown(findings, self.trainers, two, miss))
+            more.append(update_causes.unknown(findings, two, miss))
         return more
 
     def is_accounted_for(self, two: Two | None) -> bool:
@@ -156,6 +161,11 @@ class Updates:
 
     def note_what_is_unseen(self, schedules: Schedules) -> None:
         findings = self.findings
+        if reached := schedules.cut_short():
+            findings.note(
+                f"The learning rates were compared for {counted(reached, 'update')} only: the "
+                "scheduler could not be taken further."
+            )
         if not schedules.is_known and any(course.schedule for course in schedules.courses):
             titles = [c.trainer.side.title for c in schedules.courses if not c.is_known]
             count = counted(min(len(track.moves) for track in self.trial.tracks), "update")

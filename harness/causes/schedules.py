@@ -133,7 +133,9 @@ class Rates:
         if not self.differ_in_shape:
             return self.differ
         a, b = self.values
-        return not math.isclose(*self.peaks, rel_tol=1e-3) and bool(self.parted(a, b)[0] or not a[0])
+        return not math.isclose(*self.peaks, rel_tol=1e-3) and bool(
+            self.parted(a, b)[0] or not a[0]
+        )
 
     @property
     def shares(self) -> Array:
@@ -165,6 +167,13 @@ class Schedules:
         a, b = (course.rates(h, self.steps) for course, h in zip(self.courses, two, strict=True))
         told = np.isfinite(a) & np.isfinite(b)
         return Rates(np.array(self.steps)[told], (a[told], b[told]), period)
+
+    def cut_short(self) -> int:
+        """How many updates were compared, if a scheduler stopped well short of the horizon."""
+        if not (self.is_known and (twos := self.trial.twos)):
+            return 0
+        last = int(self.rates(twos[0]).updates[-1])
+        return last + 1 if last < self.steps[-1] - 2 else 0
 
     def changes_later(self, two: Two) -> bool:
         """Whether the first side's rate does."""

@@ -18,11 +18,12 @@ AFRESH = {
     "tensorflow": "optimizer = type(optimizer).from_config(optimizer.get_config())",
     "reference": "pass the network with a new optimizer",
 }
-OTHER_FORMULAS = {  # of the optimizers that both frameworks have, and the reference has not
-    "adamax": "PyTorch adds epsilon inside the running maximum, and Keras after it",
-    "adafactor": "the two scale and factor its step differently",
-    "muon": "the two orthogonalize and scale its step differently",
+# Optimizers that both frameworks have by name, and compute differently.
+OTHER_FORMULAS = {
+    "adafactor": "they scale the step and apply their epsilons differently",
+    "muon": "they scale the step differently, and Keras uses AdamW for some weights",
 }
+OTHER_EDGES = {"adamax": "PyTorch adds epsilon inside the running maximum, and Keras after it"}
 
 
 def summed_weights(findings: Findings, miss: Miss, side: int) -> Difference:
@@ -86,20 +87,26 @@ def earlier_state(findings: Findings, two: Two, miss: Miss, where: str) -> Diffe
     return Difference(cause, side=used[0], step=step, counts=not is_slight)
 
 
-def unknown(findings: Findings, trainers: Trainers, two: Two | None, miss: Miss) -> Difference:
-    cause = UNKNOWN._replace(fix=f"none known: compare the two updates of {listed(miss.names[1])}")
-    kinds = {history.told["kind"] for history in two or ()}
+def other_formula(trainers: Trainers, two: Two, miss: Miss, has_cause: bool) -> Difference | None:
+    kind = two[0].told["kind"]
+    how = OTHER_FORMULAS.get(kind) if has_cause else (OTHER_FORMULAS | OTHER_EDGES).get(kind)
     is_plain = all(trainer.setup.is_plain for trainer in trainers)
-    is_port = is_plain and trainers[0].framework != trainers[1].framework
+    is_port = trainers[0].framework != trainers[1].framework and two[1].told["kind"] == kind
+    if not (how and is_plain and is_port):
+        return None
+    text = f"the frameworks' formulas for {kind} differ: {how}"
+    cause = Cause("optimizer-formula", text, "none: no setting makes the two alike")
+    return Difference(cause, step=min(miss.steps))
+
+
+def unknown(findings: Findings, two: Two | None, miss: Miss) -> Difference:
+    cause = UNKNOWN._replace(fix=f"none known: compare the two updates of {listed(miss.names[1])}")
     if miss.in_rows is not None:
         text = (
             f"{UNKNOWN.text}. {findings.titles[miss.in_rows]} gets this gradient as rows, and an "
             "adaptive optimizer squares those of a repeated index before it adds them"
         )
         cause = Cause("unknown", text, "try tf.convert_to_tensor on each gradient before the step")
-    elif is_port and len(kinds) == 1 and (kind := kinds.pop()) in OTHER_FORMULAS:
-        text = f"the frameworks' formulas for {kind} differ: {OTHER_FORMULAS[kind]}"
-        cause = Cause("optimizer-formula", text, "none: no setting makes the two alike")
     side = 0 if two and two[0].learned is None and two[1].learned is not None else 1
     operations = dict(zip(findings.titles, miss.operations, strict=True))
     return Difference(cause, side=side, step=min(miss.steps), operations=operations)

@@ -16,7 +16,7 @@ from ..user_code import numbers_in
 
 
 def schedule_of(side: Any) -> Schedule | None:
-    optimizer = side.optimizer
+    optimizer = getattr(side.optimizer, "inner_optimizer", side.optimizer)  # under a loss scale
     held = (x for x in vars(optimizer).values() if isinstance(x, schedules.LearningRateSchedule))
     if (schedule := next(held, None)) is None:
         return None
