@@ -143,6 +143,8 @@ class Updates:
         causes = [difference for difference in (*known, *more) if difference.step]
         # What the user allows must not stand in for what cannot be seen behind it.
         is_allowed = all(difference.cause.code in findings.allow for difference in causes)
+        if not is_allowed and any(d.cause.code == "accumulation" for d in causes):
+            return more  # sides that are out of step cannot be read any closer
         if is_unread or not causes or (is_allowed and not self.is_accounted_for(two)):
             more.append(update_causes.unknown(findings, two, miss))
         return more
