@@ -272,6 +272,12 @@ def test_gradient_accumulation():
     assert finding.code == "accumulation" and "every 3 batches" in finding.cause
 
 
+def test_keras_accumulation_is_kept_or_mended():
+    theirs = K.SGD(0.2, 0.9, gradient_accumulation_steps=2)
+    looping(loop(every=2), sgd(momentum=0.9), theirs).mend(["learning-rate"])
+    looping(loop(every=2), sgd(), K.SGD(0.1)).mend(["accumulation"])
+
+
 def test_a_kind_that_the_port_lacks():
     pair = Pair(optim.RAdam, K.Adam(epsilon=1e-8))
     [finding] = pair.check().findings

@@ -42,7 +42,7 @@ class Course:
     def is_known(self) -> bool:
         """Whether the rates beyond the steps taken can be told."""
         if self.schedule is None:
-            is_steady = all(len(set(history.rates)) == 1 for history in self.histories)
+            is_steady = all(np.ptp(history.rates) == 0 for history in self.histories)
             is_read = self.trainer.setup.optimizer is not None or self.trainer.setup.is_plain
             return is_steady and is_read and not self.trainer.setup.sets_rate
         return self.trainer.pace is not None and all(
@@ -181,7 +181,12 @@ class Schedules:
         return bool(rates.parted(rates.values[0], rates.values[0][:1]).any())
 
     def differences(self, two: Two, is_read: bool) -> Iterator[Difference]:
+        if any(math.isnan(history.rates[0]) for history in two):  # an update written by hand
+            return
         rates, is_missed = self.rates(two), two[1].name in self.trial.misses
+        taken = rates.shares[rates.updates < len(two[1].rates)]
+        if not (is_read or is_missed) and taken.max(initial=0) > PLAINLY:
+            return  # the steps agree, so the user's code makes up for the rates
         if rates.differ_in_size and (is_read or is_missed):
             yield self.of_size(two, rates)
         if rates.differ_in_shape:

@@ -105,7 +105,7 @@ def is_waiting(trainer: Trainer, replay: Replay, trained: list[Weight]) -> bool:
 
 
 def spec_of(trainer: Trainer, weight: Weight, l2: float, rank: int) -> dict[str, object]:
-    spec = completed(weight.optimizer or {"kind": OWN_KIND, "lr": 1.0})
+    spec = completed(weight.optimizer or {"kind": OWN_KIND, "lr": math.nan})
     if weight.name in trainer.setup.spared:
         spec["weight_decay"] = 0.0
     if trainer.framework != "reference" or l2:

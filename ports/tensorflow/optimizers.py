@@ -76,8 +76,10 @@ def memory(optimizer: Optimizer, name: str) -> list[Any]:
 
 
 def is_decayed(optimizer: Optimizer, w: Any) -> bool:
-    """Whether a built optimizer decays this weight. `exclude_from_weight_decay` has no getter."""
-    return optimizer._use_weight_decay(w)
+    """Whether an optimizer decays this weight. `exclude_from_weight_decay` has no getter."""
+    if optimizer.built:
+        return optimizer._use_weight_decay(w)
+    return not optimizer._is_excluded_from_weight_decay(w)
 
 
 class Prepared(Optimizer):

@@ -76,13 +76,11 @@ def conventions_of(optimizer: Any) -> Spec:
 def read_setup(side: Any) -> Setup:
     setup = Setup(side.optimizer if isinstance(side.optimizer, keras.Optimizer) else None)
     optimizer, model = setup.optimizer, side.model
-    setup.code += [side.step.function] if side.step else []
-    train_step = getattr(model, "train_step", None)
-    is_own = getattr(train_step, "__func__", train_step) not in (None, keras.Model.train_step)
-    setup.code += [train_step] if is_own and side.compiled else []
-    weights = {side.names[id(w)]: w for w in getattr(model, "trainable_weights", ())}
+    if side.step:
+        setup.code.append(model.train_step if side.compiled else side.step.function)
+    weights = side.weights.variables
     for name, weight in weights.items():
-        if weight.constraint is not None:
+        if getattr(weight, "constraint", None) is not None:
             setup.constraints[name] = constraint_text(weight.constraint)
     if optimizer is None:
         return setup
@@ -95,7 +93,7 @@ def read_setup(side: Any) -> Setup:
     setup.code += functions
     setup.sets_rate = bool(functions) or may_set(setup.code, ("learning_rate",))
     setup.sets_momentum = may_set(setup.code, ("momentums", "variables")) or not setup.is_stock
-    for name, weight in weights.items() if optimizer.built else ():
+    for name, weight in weights.items():
         with contextlib.suppress(KeyError):  # it was not built on this weight
             setup.spared |= set() if ours.is_decayed(optimizer, weight) else {name}
     setup.accumulation = optimizer.gradient_accumulation_steps or 1
