@@ -289,3 +289,11 @@ def test_an_iterator_is_not_drawn_from():
     with pytest.raises(CannotCompare, match="draws from a count"):
         codes(sgd(ours), Step(lambda x, y: next(count), theirs))
     assert next(count) == 0
+
+
+def test_a_loss_for_each_output():
+    x = keras.Input((4,))
+    model = keras.Model(x, [L.Dense(3, name=name)(x) for name in "ab"])
+    model.compile(K.SGD(0.1), ["mse", "mae"])
+    assert not codes(model, (model, {"b": "mae", "a": "mse"}, K.SGD(0.1)), (Y, Y))
+    assert codes(model, (model, ["mse", "mse"], K.SGD(0.1)), (Y, Y))

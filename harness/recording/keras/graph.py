@@ -36,6 +36,7 @@ ASSIGNMENTS: dict[str, Callable[..., tf.Tensor]] = {
 @dataclass(eq=False)
 class Variable:
     tensor: tf.Tensor  # what it holds between steps
+    source: Any  # the variable itself, kept so that no other takes its id
     value: Value | None = None  # in the recording under way, once it has been used there
     earlier: Value | None = None  # in the step before
 

@@ -125,7 +125,7 @@ class Traced:
             variable.earlier, variable.value = variable.value, None
         for each in (*own.values(), *self.function.graph.variables):
             if key_of(each) not in variables:
-                variables[key_of(each)] = Variable(tf.identity(held(each)))
+                variables[key_of(each)] = Variable(tf.identity(held(each)), each)
         self.state = {name: variables[key_of(each)] for name, each in own.items()}
         for name, variable in self.state.items():
             recording.weights[name] = Weight(name, run.read(variable), name in self.weights.trained)

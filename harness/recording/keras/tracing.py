@@ -65,7 +65,7 @@ def applied(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def created_at_once(_create: Callable[..., Any], **options: Any) -> Any:
+def created_at_once(options: dict[str, Any]) -> Any:
     """Otherwise `tf.function` would run the user's code a second time."""
     start = options["initial_value"]
     if tf.is_symbolic_tensor(start) and (start := tf.get_static_value(start)) is None:
@@ -83,11 +83,16 @@ class Tracer:
         self.converts = converts
         self.inlined: list[tuple[Any, Any]] = []  # each `tf.function` called, and its arguments
         self.depth = 0  # of those that are running
+        self.created: list[tf.Variable] = []  # which a graph does not keep alive
+
+    def create(self, _next_creator: Callable[..., Any], **options: Any) -> tf.Variable:
+        self.created.append(created_at_once(options))
+        return self.created[-1]
 
     def graph_of(self, function: Callable[..., None], specs: list[tf.TensorSpec]) -> Any:
         def body(*tensors: tf.Tensor) -> None:
             with (
-                tf.variable_creator_scope(created_at_once),
+                tf.variable_creator_scope(self.create),
                 intercepted(Function, "__call__", self.inline),
             ):
                 function(*tensors)
