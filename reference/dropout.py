@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .layer import Array, Layer
+from .layer import Array, Layer, Mode
 
 
 @dataclass(eq=False)
@@ -27,6 +27,11 @@ class Dropout(Layer):
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """A mask for an input of this shape: True where the value is kept."""
         return rng.random(self.mask_shape(shape)) >= self.rate
+
+    def prepare(self, x: Array, mode: Mode) -> None:
+        self.mask = mode.mask if mode.training else None
+        if mode.training and self.mask is None:
+            self.mask = self.draw(x.shape, mode.rng or np.random.default_rng())
 
     def forward(self, x: Array) -> Array:
         return x if self.mask is None else x * self.mask / (1 - self.rate)

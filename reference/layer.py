@@ -1,7 +1,7 @@
 """What every layer has: a forward rule, a backward rule, and perhaps parameters."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,15 @@ from .options import Options
 Array = NDArray[Any]
 
 LAYERS: dict[str, type["Layer"]] = {}
+
+
+class Mode(NamedTuple):
+    """What a layer may need to know about the pass that it is in."""
+
+    training: bool
+    network_input: Array
+    rng: np.random.Generator | None = None
+    mask: Array | None = None  # for a dropout layer, in place of a draw of its own
 
 
 @dataclass(eq=False)
@@ -40,6 +49,9 @@ class Layer(Options):
         """The names of the parameters that training moves."""
         return []
 
+    def prepare(self, x: Array, mode: Mode) -> None:
+        """Comes before `forward`. Most layers are the same in every pass."""
+
     def forward(self, x: Array) -> Array:
         """y from x."""
         raise NotImplementedError
@@ -52,6 +64,10 @@ class Layer(Options):
         """The derivative of the loss with respect to each parameter."""
         return {}
 
+    def differentiate(self, x: Array, y: Array, dy: Array) -> tuple[Array, dict[str, Array]]:
+        """Both of those, for a layer that finds them in one go."""
+        return self.backward(x, y, dy), self.gradients(x, dy) if self.trainable() else {}
+
     def next_statistics(self, x: Array) -> dict[str, Array]:
         """The running statistics once the batch x has been seen."""
         return {}
@@ -59,9 +75,9 @@ class Layer(Options):
 
 @dataclass(eq=False)
 class Weighted(Layer):
-    """A layer with a weight and a bias. Either can be absent (None) or named in `frozen`."""
+    """A layer with parameters. Each can be absent (None) or named in `frozen`."""
 
-    parameters = ("weight", "bias")
+    parameters: ClassVar[tuple[str, ...]] = ("weight", "bias")
 
     frozen: tuple[str, ...] = field(default=(), kw_only=True)
 

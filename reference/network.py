@@ -1,4 +1,4 @@
-"""A chain of layers, trained by backpropagation."""
+"""Layers and residual blocks, trained by backpropagation."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 
 from .activations import Sigmoid
 from .dense import Dense
-from .dropout import Dropout
 from .initializers import article
-from .layer import Array, Layer
+from .layer import Array, Layer, Mode
 from .losses import Loss, SquaredError
-from .normalization import BatchNorm
 from .optimizers import SGD, Optimizer, State
+from .residual import Residual, laid_out
 
-Key = tuple[int, str]  # a parameter: its layer's place in the chain, and its name
+Key = tuple[int, str]  # a parameter: its layer's place in `layers`, and its name
 
 
 class Network:
@@ -30,15 +29,16 @@ class Network:
 
     def __init__(
         self,
-        layers: Sequence[Layer] | Sequence[int],
+        layers: Sequence[Layer | Residual] | Sequence[int],
         loss: Loss | None = None,
         optimizer: Optimizer | None = None,
         seed: int | None = 0,
     ) -> None:
         self.rng = np.random.default_rng(seed)
-        self.layers = [layer for layer in layers if isinstance(layer, Layer)]
-        if not self.layers or len(self.layers) < len(layers):
-            self.layers = sigmoid_layers(layers, self.rng)
+        parts = [part for part in layers if isinstance(part, Layer | Residual)]
+        if not parts or len(parts) < len(layers):
+            parts = [*sigmoid_layers(layers, self.rng)]
+        self.layers, self.sources = laid_out(parts)
         self.loss = loss or SquaredError(reduction="sum")
         self.optimizer = optimizer or SGD(lr=0.5)
         self.states: dict[Key, State] = {
@@ -60,27 +60,29 @@ class Network:
         """The batch x, then each layer's output. Dropout draws its own masks unless given them."""
         values = [x]
         for i, layer in enumerate(self.layers):
-            if isinstance(layer, Dropout) and training:
-                layer.mask = masks[i] if masks else layer.draw(x.shape, self.rng)
-            elif isinstance(layer, Dropout):
-                layer.mask = None
-            elif isinstance(layer, BatchNorm):
-                layer.training = training
-            x = layer.forward(x)
-            values.append(x)
+            x = self.input_of(i, values)
+            layer.prepare(x, Mode(training, values[0], self.rng, (masks or {}).get(i)))
+            values.append(layer.forward(x))
         return values
+
+    def input_of(self, i: int, values: Sequence[Array]) -> Array:
+        """Usually the output of the layer before. A residual block's last layer reads a sum."""
+        first, *others = (values[source] for source in self.sources[i])
+        return sum(others, first)
 
     def backward(self, values: list[Array], dy: Array) -> tuple[list[Array], dict[Key, Array]]:
         """The chain rule, last layer first: the gradient at each output, and at each parameter."""
-        deltas, gradients = [], {}
+        deltas, gradients = {len(self.layers): dy}, {}
         for i, layer in reversed(list(enumerate(self.layers))):
-            deltas.append(dy)
-            if names := layer.trainable():
-                computed = layer.gradients(values[i], dy)
-                gradients.update({(i, name): computed[name] for name in names})
-            if i > 0:
-                dy = layer.backward(values[i], values[i + 1], dy)
-        return deltas[::-1], gradients
+            x, y, dy = self.input_of(i, values), values[i + 1], deltas[i + 1]
+            if self.sources[i] == (0,):  # nothing comes before it, so dx is of no use
+                computed = layer.gradients(x, dy) if layer.trainable() else {}
+            else:
+                dx, computed = layer.differentiate(x, y, dy)
+                for source in self.sources[i]:  # a value that is read twice gets both gradients
+                    deltas[source] = deltas[source] + dx if source in deltas else dx
+            gradients.update({(i, name): computed[name] for name in layer.trainable()})
+        return [deltas[i + 1] for i in range(len(self.layers))], gradients
 
     def update(self, values: list[Array], gradients: dict[Key, Array]) -> None:
         """Moves the weights and running statistics. The gradients are overwritten."""
@@ -89,9 +91,9 @@ class Network:
         penalized = [optimizer.penalized(w, gradients[key]) for key, w in weights.items()]
         for (key, w), g in zip(weights.items(), optimizer.clipped(penalized), strict=True):
             optimizer.step(w, g, self.states[key], self.steps)
-        for layer, x in zip(self.layers, values, strict=False):
+        for i, layer in enumerate(self.layers):
             if layer.statistics:
-                vars(layer).update(layer.next_statistics(x))
+                vars(layer).update(layer.next_statistics(self.input_of(i, values)))
 
     def step(self, x: Array, t: Array, masks: Mapping[int, Array] | None = None) -> Array:
         """One training step on a batch. Returns the output from before the weights moved."""

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from .layer import Array, Weighted
+from .layer import Array, Mode, Weighted
+from .windows import place_axes
 
 Axes = tuple[int, ...]
 
@@ -16,7 +17,7 @@ def other_axes(x: Array, axes: Axes) -> Axes:
 
 @dataclass(eq=False)
 class Normalization(Weighted):
-    """What batch and layer norm share. They differ in the axes that they average over."""
+    """What the norms share. They differ in the axes that they average over."""
 
     weight: Array | None = None  # gamma
     bias: Array | None = None  # beta
@@ -29,9 +30,13 @@ class Normalization(Weighted):
     def averaged_axes(self, x: Array) -> Axes:
         raise NotImplementedError
 
+    def mean(self, x: Array) -> Array:
+        """Shaped to broadcast against x."""
+        return x.mean(axis=self.averaged_axes(x), keepdims=True)
+
     def moments(self, x: Array) -> tuple[Array, Array]:
-        mean = x.mean(axis=self.averaged_axes(x), keepdims=True)
-        return mean, np.square(x - mean).mean(axis=self.averaged_axes(x), keepdims=True)
+        mean = self.mean(x)
+        return mean, self.mean(np.square(x - mean))
 
     def standardize(self, x: Array) -> tuple[Array, Array]:
         mean, variance = self.moments(x)
@@ -52,9 +57,7 @@ class Normalization(Weighted):
     def backward(self, x: Array, y: Array, dy: Array) -> Array:
         z, std = self.standardize(x)
         dz = self.scaled(dy)
-        through_mean = dz.mean(axis=self.averaged_axes(x), keepdims=True)
-        through_variance = z * (dz * z).mean(axis=self.averaged_axes(x), keepdims=True)
-        return (dz - through_mean - through_variance) / std
+        return (dz - self.mean(dz) - z * self.mean(dz * z)) / std
 
     def gradients(self, x: Array, dy: Array) -> dict[str, Array]:
         shared = other_axes(x, self.feature_axes(x))
@@ -89,6 +92,9 @@ class BatchNorm(Normalization):
 
     def averaged_axes(self, x: Array) -> Axes:
         return other_axes(x, (1,))
+
+    def prepare(self, x: Array, mode: Mode) -> None:
+        self.training = mode.training
 
     def uses_batch(self) -> bool:
         return self.training and self.trains_on == "batch"
@@ -136,3 +142,72 @@ class LayerNorm(Normalization):
 
     def averaged_axes(self, x: Array) -> Axes:
         return self.feature_axes(x)
+
+
+@dataclass(eq=False)
+class RMSNorm(LayerNorm):
+    """Layer norm without the mean: it only divides by the size of the features.
+
+    z = x / rms, where rms = sqrt(mean(x^2) + eps)
+    y = weight * z
+    dx = (dz - z * mean(dz * z)) / rms, where dz = weight * dy
+    dweight = sum(dy * z)
+    """
+
+    kind = "rms_norm"
+    parameters = ("weight",)
+
+    bias: None = field(default=None, init=False)
+    eps: float = 1e-6
+
+    def standardize(self, x: Array) -> tuple[Array, Array]:
+        rms = np.sqrt(self.mean(np.square(x)) + self.eps)
+        return x / rms, rms
+
+    def backward(self, x: Array, y: Array, dy: Array) -> Array:
+        z, rms = self.standardize(x)
+        dz = self.scaled(dy)
+        return (dz - z * self.mean(dz * z)) / rms
+
+
+@dataclass(eq=False)
+class InstanceNorm(Normalization):
+    """Normalises each channel of each sample over its own pixels.
+
+    z = (x - mean) / std, where std = sqrt(variance + eps)
+    y = weight * z + bias
+    dx = (dz - mean(dz) - z * mean(dz * z)) / std, where dz = weight * dy
+    dweight = sum(dy * z)
+    dbias = sum(dy)
+    """
+
+    kind = "instance_norm"
+
+    def feature_axes(self, x: Array) -> Axes:
+        return (1,)
+
+    def averaged_axes(self, x: Array) -> Axes:
+        return place_axes(x)
+
+
+@dataclass(eq=False)
+class GroupNorm(Normalization):
+    """Normalises each sample over each group of neighbouring channels, with all their pixels.
+
+    z = (x - mean) / std, where std = sqrt(variance + eps)
+    y = weight * z + bias
+    dx = (dz - mean(dz) - z * mean(dz * z)) / std, where dz = weight * dy
+    dweight = sum(dy * z)
+    dbias = sum(dy)
+    """
+
+    kind = "group_norm"
+
+    groups: int = 1
+
+    def feature_axes(self, x: Array) -> Axes:
+        return (1,)
+
+    def mean(self, x: Array) -> Array:
+        grouped = x.reshape(len(x), self.groups, -1)  # [batch, group, its channels and pixels]
+        return np.broadcast_to(grouped.mean(axis=2, keepdims=True), grouped.shape).reshape(x.shape)

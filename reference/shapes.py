@@ -52,6 +52,23 @@ class Reshape(Layer):
 
 
 @dataclass(eq=False)
+class Transpose(Layer):
+    """Turns a sequence [batch, step, feature] into a signal [batch, channel, length], or back.
+
+    y[i, j] = x[j, i]
+    dx[j, i] = dy[i, j]
+    """
+
+    kind = "transpose"
+
+    def forward(self, x: Array) -> Array:
+        return x.mT
+
+    def backward(self, x: Array, y: Array, dy: Array) -> Array:
+        return dy.mT
+
+
+@dataclass(eq=False)
 class Pad2d(Layer):
     """Surrounds an image with zeros.
 

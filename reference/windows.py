@@ -1,4 +1,7 @@
-"""A window sliding over an image: the geometry that convolution and pooling share."""
+"""A window sliding over a signal or an image: the geometry that convolution and pooling share.
+
+x is [batch, channel, *places], with any number of axes of places.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,63 +11,71 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .layer import Array, Layer
 
+Sizes = tuple[int, ...]  # one for each axis of places, or two for margins: before it, and after
 Pair = tuple[int, int]  # (height, width)
 Margins = tuple[int, int, int, int]  # (top, bottom, left, right)
 
 
-def pad(x: Array, margins: Margins, value: float = 0.0) -> Array:
-    top, bottom, left, right = margins
-    return np.pad(x, ((0, 0), (0, 0), (top, bottom), (left, right)), constant_values=value)
+def by_axis(margins: Sizes) -> list[tuple[int, int]]:
+    return list(zip(margins[::2], margins[1::2], strict=True))
 
 
-def crop(x: Array, margins: Margins) -> Array:
-    top, bottom, left, right = margins
-    return x[:, :, top : x.shape[2] - bottom, left : x.shape[3] - right]
+def pad(x: Array, margins: Sizes, value: float = 0.0) -> Array:
+    return np.pad(x, [(0, 0), (0, 0), *by_axis(margins)], constant_values=value)
+
+
+def crop(x: Array, margins: Sizes) -> Array:
+    kept = [slice(before, -after or None) for before, after in by_axis(margins)]
+    return x[:, :, *kept]
+
+
+def place_axes(x: Array) -> Sizes:
+    return tuple(range(2, x.ndim))
 
 
 @dataclass(eq=False)
 class Sliding(Layer):
-    """A layer that looks at an image through a moving window."""
+    """A layer that looks at its input through a moving window."""
 
-    padding: Margins | Literal["same"] = field(default=(0, 0, 0, 0), kw_only=True)
+    padding: Sizes | Literal["same"] = field(default=(), kw_only=True)
 
-    def geometry(self) -> tuple[Pair, Pair, Pair]:
+    def geometry(self) -> tuple[Sizes, Sizes, Sizes]:
         """The window's size, stride and dilation."""
         raise NotImplementedError
 
-    def span(self) -> Pair:
-        """How many pixels a window reaches across."""
+    def span(self) -> Sizes:
+        """How many places a window reaches across."""
         size, _, dilation = self.geometry()
-        return (size[0] - 1) * dilation[0] + 1, (size[1] - 1) * dilation[1] + 1
+        return tuple((count - 1) * gap + 1 for count, gap in zip(size, dilation, strict=True))
 
-    def margins(self, shape: tuple[int, ...]) -> Margins:
+    def margins(self, shape: Sizes) -> Sizes:
         """The padding on each side. "same" gives ceil(length / stride) outputs and, when it
-        cannot be even, puts the odd pixel at the bottom and right, as TensorFlow does."""
+        cannot be even, puts the odd place at the end, as TensorFlow does."""
         if self.padding != "same":
             return self.padding
-        rows, columns = (
-            max((length - 1) // step * step + reach - length, 0)
-            for length, step, reach in zip(shape[2:], self.geometry()[1], self.span(), strict=True)
-        )
-        return rows // 2, rows - rows // 2, columns // 2, columns - columns // 2
+        margins: list[int] = []
+        for length, step, reach in zip(shape[2:], self.geometry()[1], self.span(), strict=True):
+            total = max((length - 1) // step * step + reach - length, 0)
+            margins += total // 2, total - total // 2
+        return tuple(margins)
 
     def windows(self, x: Array, pad_value: float = 0.0) -> Array:
-        """Every window of x: [batch, channel, out height, out width, window height, width]."""
+        """Every window of x: [batch, channel, *output places, *places in the window]."""
         _, stride, dilation = self.geometry()
         padded = pad(x, self.margins(x.shape), pad_value)
-        everywhere = sliding_window_view(padded, self.span(), axis=(2, 3))
-        return everywhere[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+        everywhere = sliding_window_view(padded, self.span(), axis=place_axes(x))
+        return everywhere[:, :, *(slice(None, None, step) for step in (*stride, *dilation))]
 
-    def add_back(self, x: Array, dwindows: Array) -> Array:
-        """The reverse of `windows`: each pixel collects from every window that it was in."""
+    def add_back(self, shape: Sizes, dwindows: Array) -> Array:
+        """The reverse of `windows`: each place collects from every window that it was in."""
         size, stride, dilation = self.geometry()
-        top, bottom, left, right = margins = self.margins(x.shape)
-        batch, channels, height, width = x.shape
-        rows, columns = dwindows.shape[2:4]
-        padded_shape = (batch, channels, top + height + bottom, left + width + right)
-        dx = np.zeros_like(dwindows, shape=padded_shape)
-        for i, j in np.ndindex(size):  # the few places in a window, not the pixels
-            down = slice(i * dilation[0], i * dilation[0] + rows * stride[0], stride[0])
-            across = slice(j * dilation[1], j * dilation[1] + columns * stride[1], stride[1])
-            dx[:, :, down, across] += dwindows[..., i, j]
+        margins, counts = self.margins(shape), dwindows.shape[2 : len(shape)]
+        padded = [n + sum(ends) for n, ends in zip(shape[2:], by_axis(margins), strict=True)]
+        dx = np.zeros_like(dwindows, shape=(*shape[:2], *padded))
+        for offsets in np.ndindex(size):  # the few places in a window, not those of x
+            visited = [
+                slice(offset * gap, offset * gap + count * step, step)
+                for offset, gap, count, step in zip(offsets, dilation, counts, stride, strict=True)
+            ]
+            dx[:, :, *visited] += dwindows[..., *offsets]
         return crop(dx, margins)

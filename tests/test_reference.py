@@ -8,13 +8,23 @@ import numpy as np
 import pytest
 
 from gradparity import reference as ref
-from gradparity.pieces import choices, from_spec, option_fields
+from gradparity.pieces import array_names, choices, from_spec, option_fields
 
 IMAGES = (3, 4, 6, 5)
 normal = np.random.default_rng(0).normal
 AFFINE = {"weight": normal(size=4), "bias": normal(size=4)}
 RUNNING = {"running_mean": normal(size=4), "running_var": 1 + normal(size=4) ** 2}
 KERNELS = {"weight": normal(size=(2, 4, 3, 2)), "bias": normal(size=2)}
+SIGNALS, SEQUENCES = (3, 4, 7), (3, 4, 6)
+REAL = np.arange(4) < [[4], [2], [1]]  # the steps of each sequence that are not padding
+
+
+def recurrent(gates, *directions):
+    shapes = {"weight": (6,), "recurrent_weight": (2,), "bias": (), "recurrent_bias": ()}
+    arrays = {name: normal(size=(*directions, 2 * gates, *more)) for name, more in shapes.items()}
+    return arrays | {"bidirectional": bool(directions)}
+
+
 SETTINGS = {  # tried with each named convention. A kind that is not here runs on its defaults.
     "dense": [{"weight": normal(size=(2, 5)), "bias": b} for b in (normal(size=2), None)],
     "conv2d": [
@@ -23,6 +33,31 @@ SETTINGS = {  # tried with each named convention. A kind that is not here runs o
         KERNELS | {"dilation": (2, 3), "padding": (0, 1, 2, 0)},
         {"weight": normal(size=(6, 2, 2, 2)), "groups": 2, "stride": (2, 1), "dilation": (1, 2)},
     ],
+    "conv1d": [{"weight": normal(size=(6, 2, 3)), "groups": 2, "stride": 2, "padding": "same"}],
+    "conv_transpose1d": [
+        {"weight": normal(size=(4, 2, 3)), "stride": 3, "padding": (2, 0), "output_padding": 2}
+    ],
+    "conv_transpose2d": [
+        {"weight": normal(size=(4, 1, 3, 2)), "groups": 2, "stride": (2, 3), "padding": "same"},
+        {"weight": normal(size=(4, 2, 2, 2)), "bias": normal(size=2), "dilation": 2, "padding": 1},
+    ],
+    "max_pool1d": [{"size": 3, "stride": 2, "padding": "same"}],
+    "avg_pool1d": [{"size": 3, "stride": 2, "padding": (1, 0)}],
+    "upsample2d": [{"scale": (2, 3)}],
+    "group_norm": [AFFINE | {"groups": 2}],
+    "instance_norm": [AFFINE],
+    "rms_norm": [{}, {"weight": normal(size=5)}],
+    "embedding": [{"weight": normal(size=(5, 2)), "trains_padding": True}],
+    "position_table": [{"weight": normal(size=(4, 6))}],
+    "rnn": [recurrent(1) | {"recurrent_bias": None}, recurrent(1, 2)],
+    "lstm": [recurrent(4, 2) | {"batch_first": True}],
+    "gru": [recurrent(3) | {"batch_first": True, "padded_output": "zeros"}],
+    "self_attention": [
+        {"weight": normal(size=(12, 6)) / 3, "output_weight": normal(size=(6, 4)), "heads": 2}
+        | {"bias": normal(size=12), "output_bias": normal(size=6)}
+    ],
+    "binary_focal": [{"gamma": 0.0}, {"gamma": 1.5, "alpha": 0.25}],
+    "focal": [{"gamma": 0.0}, {"gamma": 1.5, "alpha": 0.25}],
     "batch_norm": [RUNNING, RUNNING | AFFINE],
     "layer_norm": [{}, {"axes": (1, 2, 3)}, AFFINE | {"axes": (1,)}],
     "max_pool2d": [{}, {"size": (3, 2), "stride": (1, 2), "padding": "same", "pad_value": 0.0}],
@@ -44,8 +79,8 @@ SETTINGS = {  # tried with each named convention. A kind that is not here runs o
 
 def variants(kind, **shared):
     """The kind with every combination of its named options."""
-    named = {name: values for name, values in choices(kind).items() if name not in shared}
     for settings in SETTINGS.get(kind.kind, [{}]):
+        named = {k: values for k, values in choices(kind).items() if k not in shared | settings}
         for values in itertools.product(*named.values()):
             options = dict(zip(named, values, strict=True)) | shared | settings
             yield from_spec({"kind": kind.kind} | deepcopy(options))
@@ -55,10 +90,20 @@ def each(registry):
     return pytest.mark.parametrize("kind", registry.values(), ids=list(registry))
 
 
+def input_for(kind, rng):
+    if kind is ref.Embedding:
+        return rng.integers(0, 5, (3, 4))
+    if issubclass(kind, ref.Masked | ref.PositionTable):
+        return rng.normal(size=SEQUENCES)
+    return rng.normal(0, 2, SIGNALS if kind.kind.endswith("1d") else IMAGES)
+
+
 def layers(kind, dtype="float64"):
     """Every variant, at inference and in training."""
     for layer in variants(kind):
         vars(layer).update({name: a.astype(dtype) for name, a in layer.arrays().items()})
+        if getattr(layer, "masked", False) and getattr(layer, "batch_first", True):
+            layer.real = REAL
         yield layer
         if isinstance(layer, ref.BatchNorm):
             layer.training = True
@@ -97,14 +142,15 @@ def assert_gradient(gradient, function, array, about=""):
 def test_a_layers_gradients_are_its_slopes(kind):
     rng = np.random.default_rng(3)
     for layer in layers(kind):
-        x = rng.normal(0, 2, IMAGES)
+        x = input_for(kind, rng)
         y = layer.forward(x)
         dy = rng.normal(size=y.shape)  # a plain sum would give softmax a gradient of zero
 
         def weighted(layer=layer, x=x, dy=dy):
             return (layer.forward(x) * dy).sum()
 
-        assert_gradient(layer.backward(x, y, dy), weighted, x, layer)
+        if kind is not ref.Embedding:
+            assert_gradient(layer.backward(x, y, dy), weighted, x, layer)
         for name in layer.trainable():
             assert_gradient(layer.gradients(x, dy)[name], weighted, getattr(layer, name), layer)
 
@@ -201,7 +247,7 @@ def assert_float32(about, *arrays):
 
 @each(ref.LAYERS)
 def test_a_layer_keeps_float32(kind):
-    x = np.random.default_rng(5).normal(size=IMAGES).astype("float32")
+    x = input_for(kind, np.random.default_rng(5)).astype("float32")
     for layer in layers(kind, "float32"):
         y = layer.forward(x)
         others = layer.gradients(x, y) | layer.next_statistics(x)
@@ -227,7 +273,7 @@ def test_an_optimizer_goes_downhill_and_keeps_float32(kind):
 def test_the_settings_above_name_real_options():
     for name, settings in SETTINGS.items():
         kind = (ref.LAYERS | ref.LOSSES | ref.OPTIMIZERS)[name]
-        assert set().union(*settings) <= {*option_fields(kind), *AFFINE, *RUNNING}
+        assert set().union(*settings) <= {*option_fields(kind), *array_names(kind)}
 
 
 def test_the_network_takes_the_articles_step():
@@ -285,3 +331,30 @@ def test_options_are_checked_and_sizes_may_be_short():
         ref.CrossEntropy(inputs="logit")
     pool = ref.MaxPool2d(3, 2, padding=(1, 0))
     assert (pool.size, pool.stride, pool.padding) == ((3, 3), (2, 2), (1, 1, 0, 0))
+
+
+def test_a_residual_networks_gradients_are_its_slopes():
+    def dense(outputs, inputs):
+        return ref.Dense(normal(size=(outputs, inputs)), normal(size=outputs))
+
+    inner = ref.Residual([dense(3, 3), ref.Tanh()])
+    projected = ref.Residual([dense(3, 4), inner], shortcut=[dense(3, 4)])
+    network = ref.Network([ref.Residual([dense(4, 4)]), projected, ref.Tanh()])
+    x, dy = normal(size=(5, 4)), normal(size=(5, 3))
+    first, branch, within, _, _, shortcut = (network.layers[i].forward for i in (0, 2, 3, 4, 5, 6))
+    h = x + first(x)
+    by_hand = np.tanh(branch(h) + np.tanh(within(branch(h))) + shortcut(h))
+    np.testing.assert_allclose(network.predict(x), by_hand, rtol=1e-12)
+    _, gradients = network.backward(network.forward(x), dy)
+    for key, weight in network.parameters().items():
+        assert_gradient(gradients[key], lambda: (network.predict(x) * dy).sum(), weight, key)
+
+
+def test_padding_changes_nothing_that_masked_layers_compute():
+    attention = ref.SelfAttention(normal(size=(18, 6)), normal(size=(6, 6)), heads=2, masked=True)
+    lstm = ref.LSTM(**recurrent(4, 2), masked=True)
+    network = ref.Network(
+        [ref.Embedding(normal(size=(5, 6))), attention, lstm, ref.SequenceMean(masked=True)]
+    )
+    short, padded = network.predict([[3, 0, 1]]), network.predict([[3, 0, 1, 0, 0]])
+    np.testing.assert_allclose(padded, short, rtol=1e-12)
