@@ -69,7 +69,8 @@ class CrossEntropy(Loss):
     """For one choice among the classes of the last axis. t is a class index or a distribution.
 
     term = -sum(t * log(p)), where p = softmax(y) for logits
-    dterm/dy = p * sum(t) - t from logits, or -t / p from probabilities
+    dterm/dy = p - t from logits, or -t / p from probabilities
+    where t does not sum to 1, p - t becomes p * sum(t) - t
     """
 
     kind = "cross_entropy"
@@ -84,6 +85,23 @@ class CrossEntropy(Loss):
     # The gradient from logits is p - t only if t sums to 1. TensorFlow assumes that it does.
     assume_normalized: bool = False
     ignore_index: int | None = None  # a label whose samples count for nothing, even in a mean
+
+    def terms(self, y: Array, t: Array) -> Array:
+        share, weight = self.shares(y, t)  # t and 1, without smoothing or class weights
+        return -(weight * share * self.log_probabilities(y)).sum(axis=-1)
+
+    def slopes(self, y: Array, t: Array) -> Array:
+        share, weight = self.shares(y, t)
+        if self.inputs == "logits":
+            p = softmax(y)
+            return weight * (p * self.total(y, t, share) - share)  # p - t
+        if self.inputs == "log_probabilities":
+            return -weight * share  # -t
+        if self.safeguard == "none":
+            return -weight * share / y  # -t / p
+        return weight * self.safeguarded_slopes(y, share)
+
+    # The rest is what the frameworks' options add to that.
 
     def targets(self, y: Array, t: Array) -> Array:
         if t.shape != y.shape[:-1]:
@@ -128,6 +146,12 @@ class CrossEntropy(Loss):
             return share, self.sample_weights(y, t)
         return share * np.array(self.class_weights, y.dtype), 1.0
 
+    def total(self, y: Array, t: Array, share: Array) -> Array | float:
+        """The sum of a sample's shares: 1, unless they are weighted or t is no distribution."""
+        if not self.assume_normalized:
+            return share.sum(axis=-1, keepdims=True)
+        return (t != self.ignore_index)[..., None] if self.ignores(y, t) else 1
+
     def log_probabilities(self, y: Array) -> Array:
         match self.inputs, self.safeguard:
             case "logits", _:
@@ -140,26 +164,13 @@ class CrossEntropy(Loss):
                 return log_softmax(np.log(clip(y)[0]))
         return np.log(y)
 
-    def terms(self, y: Array, t: Array) -> Array:
-        share, weight = self.shares(y, t)
-        return -(weight * share * self.log_probabilities(y)).sum(axis=-1)
-
-    def slopes(self, y: Array, t: Array) -> Array:
-        share, weight = self.shares(y, t)
+    def safeguarded_slopes(self, y: Array, share: Array) -> Array:
+        """-t / p, carried back through Keras' clipping and rescaling."""
+        if self.safeguard == "rescale_then_clip":
+            y_sum = y.sum(axis=-1, keepdims=True)
+            p, free = clip(y / y_sum)
+            share = np.where(free, share, 0)
+            return (share.sum(axis=-1, keepdims=True) - share / p) / y_sum
+        p, free = clip(y)
         total = share.sum(axis=-1, keepdims=True)
-        match self.inputs, self.safeguard:
-            case "logits", _:
-                if self.assume_normalized:
-                    total = (t != self.ignore_index)[..., None] if self.ignores(y, t) else 1
-                return weight * (softmax(y) * total - share)
-            case "log_probabilities", _:
-                return -weight * share
-            case _, "rescale_then_clip":
-                y_sum = y.sum(axis=-1, keepdims=True)
-                p, free = clip(y / y_sum)
-                share = np.where(free, share, 0)
-                return weight * (share.sum(axis=-1, keepdims=True) - share / p) / y_sum
-            case _, "clip_then_rescale":
-                p, free = clip(y)
-                return weight * np.where(free, total / p.sum(axis=-1, keepdims=True) - share / p, 0)
-        return -weight * share / y
+        return np.where(free, total / p.sum(axis=-1, keepdims=True) - share / p, 0)
