@@ -85,14 +85,10 @@ class WithMomentum(Optimizer):
     def start(self, w: Array) -> State:
         return {"velocity": np.zeros_like(w)} if self.momentum else {}
 
-    def glide(self, g: Array, state: State, nesterov: bool = False) -> Array:
-        if not self.momentum:
-            g *= self.lr
-            return g
-        if self.lr_position == "inside":
-            g *= self.lr
-        velocity = state["velocity"] = self.momentum * state["velocity"] + g
-        direction = g + self.momentum * velocity if nesterov else velocity
+    def with_momentum(self, g: Array, state: State, nesterov: bool = False) -> Array:
+        push = self.lr * g if self.lr_position == "inside" else g
+        velocity = state["velocity"] = self.momentum * state["velocity"] + push
+        direction = push + self.momentum * velocity if nesterov else velocity
         return direction if self.lr_position == "inside" else self.lr * direction
 
 
@@ -110,7 +106,10 @@ class SGD(WithMomentum):
     nesterov: bool = False
 
     def change(self, g: Array, state: State, t: int) -> Array:
-        return self.glide(g, state, self.nesterov)
+        if not self.momentum:
+            g *= self.lr  # lr * g, without a copy of g
+            return g
+        return self.with_momentum(g, state, self.nesterov)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -192,7 +191,8 @@ class RMSprop(WithMomentum):
         if self.centered:
             mean = state["mean"] = self.rho * state["mean"] + (1 - self.rho) * g
             square = np.maximum(square - np.square(mean), 0)  # rounding can take it below 0
-        return self.glide(g / root(square, self.eps, self.eps_position), state)
+        g = g / root(square, self.eps, self.eps_position)
+        return self.with_momentum(g, state) if self.momentum else self.lr * g
 
 
 @dataclass(eq=False, kw_only=True)
