@@ -12,12 +12,14 @@ from .readings import LEAKS
 
 NAMED = """
     accumulation arrays-swapped axis-order bias-not-copied bias-on-one-side block-order broadcast
-    cached-logits-lost channel-dropout constant constant-factor different-layer different-loss
-    different-optimizer different-size flatten-order float32 float32-constant float32-weights frozen
-    gradient-cut gradient-hook kernel-channels-swapped kernel-flipped kernel-transposed l2-penalty
-    layer-on-one-side layer-order logits-as-probabilities loss-not-reduced misplaced-gradient
-    missing-log non-finite-weights not-in-optimizer optimizer-state scale-on-one-side schedule
-    statistics-not-copied summed-weights weight-on-one-side weights-not-copied
+    cached-logits-lost channel-dropout constant constant-factor constraint cumulative-average
+    dampening different-layer different-loss different-optimizer different-size flatten-order
+    float32 float32-constant float32-weights frozen gradient-cut gradient-hook high
+    kernel-channels-swapped kernel-flipped kernel-transposed l2-penalty layer-on-one-side
+    layer-order logits-as-probabilities loss-not-reduced low lr-decay maximize misplaced-gradient
+    missing-log momentum-decay momentum-schedule non-finite-weights not-in-optimizer
+    optimizer-formula optimizer-state scale-on-one-side schedule stale-gradients
+    statistics-not-copied summed-gradients summed-weights weight-on-one-side weights-not-copied
     weights-not-transposed weights-reshaped wrong-activation wrong-mode
 """
 # Ties, kinks and guards against saturation. They count only where the user's own data reaches them.

@@ -54,6 +54,7 @@ class Findings:
     allow: frozenset[str] = frozenset()  # the codes of the differences that the user accepts
     entries: dict[tuple[str, str], Entry] = field(default_factory=dict)  # by place and code
     notes: dict[str, None] = field(default_factory=dict)
+    uncompared: list[str] = field(default_factory=list)  # what the verdict says that it left out
     layout: str = ""  # how the second side took x, if not as given
     undecided: str = ""  # something that rules out a verdict of agreement, but is no finding
     faulty: set[str] = field(default_factory=set)  # the calls with a forward fault, by name

@@ -164,16 +164,12 @@ class Updates:
     def note_what_is_unseen(self, schedules: Schedules) -> None:
         findings = self.findings
         if reached := schedules.cut_short():
-            findings.note(
-                f"The learning rates were compared for {counted(reached, 'update')} only: the "
-                "scheduler could not be taken further."
-            )
+            findings.uncompared.append(f"the learning rates after {counted(reached, 'update')}")
         if not schedules.is_known and any(course.schedule for course in schedules.courses):
             titles = [c.trainer.side.title for c in schedules.courses if not c.is_known]
             count = counted(min(len(track.moves) for track in self.trial.tracks), "update")
-            findings.note(
-                f"The learning rates were compared for {count} only: the later ones of "
-                f"{listed(titles)} depend on its own code."
+            findings.uncompared.append(
+                f"the learning rates after {count}, which {listed(titles)} may set in its own code"
             )
 
 

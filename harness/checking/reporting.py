@@ -63,7 +63,7 @@ def left_out(passes: Passes) -> list[str]:
     outputs = zip(passes.findings.titles, passes.inference.uncompared, strict=True)
     found = [f"{title}'s output {abridged(names)}" for title, names in outputs if names]
     branches = passes.probes.untaken_branches()
-    return [*found, *([abridged(branches, 3)] if branches else [])]
+    return [*found, *passes.findings.uncompared, *([abridged(branches, 3)] if branches else [])]
 
 
 def advice(passes: Passes, faults: list[Finding]) -> str:

@@ -4,10 +4,12 @@ import contextlib
 import inspect
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from .source_lines import is_users
 
@@ -15,14 +17,18 @@ CONTAINERS = (dict, OrderedDict, defaultdict, list, set, deque)
 LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "keras", "tensorflow"}
 
 
-def within_reach(roots: Iterable[Any], opaque: tuple[type, ...] = ()) -> list[Any]:
+def within_reach(
+    roots: Iterable[Any],
+    opaque: tuple[type, ...] = (),
+    follow: Callable[[Any], Iterable[Any]] | None = None,
+) -> list[Any]:
     """Everything that these refer to, however indirectly, but not what is inside the `opaque`."""
     seen: dict[int, Any] = {}
-    waiting = list(roots)
+    waiting, follow = list(roots), follow or referred_to
     while waiting:
         if id(thing := waiting.pop()) not in seen:
             seen[id(thing)] = thing
-            waiting += () if isinstance(thing, opaque) else referred_to(thing)
+            waiting.extend(() if isinstance(thing, opaque) else follow(thing))
     return list(seen.values())
 
 
@@ -62,13 +68,16 @@ def variables_of(function: FunctionType) -> dict[int | str, Any]:
 
 
 class Contents:
-    """What some containers and functions hold at this moment."""
+    """What some containers, arrays and functions hold at this moment."""
 
     def __init__(self, things: Iterable[Any]) -> None:
         self.containers = [(x, x.copy()) for x in things if type(x) in CONTAINERS]
         self.functions = [(x, variables_of(x)) for x in things if inspect.isfunction(x)]
+        self.arrays = [(x, x.copy()) for x in things if type(x) is np.ndarray and x.flags.writeable]
 
     def restore(self) -> None:
+        for array, numbers in self.arrays:
+            array[...] = numbers
         for container, content in self.containers:
             if identities(container) != identities(content):
                 container.clear()

@@ -6,31 +6,27 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..closures import CONTAINERS, Contents, identities, referred_to, variables_of
+from ..closures import CONTAINERS, Contents, identities, referred_to, variables_of, within_reach
 from .tracing import Function
 
 HOLDERS = keras.Layer, keras.Optimizer, keras.Metric, keras.Loss, tf.Module
 
 
+def held_by(thing: Any) -> list[Any]:
+    """What it refers to, also through Keras' own objects and through `tf.function`."""
+    found = list(referred_to(thing))
+    if isinstance(thing, Function):
+        method = getattr(thing.python_function, "__wrapped__", None)  # which holds self weakly
+        owner = getattr(getattr(method, "__self__", None), "target", None)
+        return [*found, thing.python_function, owner]
+    # Keras lists what an object holds in a Tracker, which has no public class.
+    if isinstance(thing, HOLDERS) or type(thing).__name__ == "Tracker":
+        return [*found, vars(thing)]
+    return found
+
+
 def reached(roots: Iterable[Any], opaque: tuple[type, ...] = ()) -> list[Any]:
-    """What these refer to, also through Keras' own objects and through `tf.function`."""
-    found: dict[int, Any] = {}
-    waiting = list(roots)
-    while waiting:
-        if id(thing := waiting.pop()) in found:
-            continue
-        found[id(thing)] = thing
-        if isinstance(thing, opaque):
-            continue
-        waiting.extend(referred_to(thing))
-        if isinstance(thing, Function):
-            method = getattr(thing.python_function, "__wrapped__", None)  # which holds self weakly
-            owner = getattr(getattr(method, "__self__", None), "target", None)
-            waiting += [thing.python_function, owner]
-        # Keras lists what an object holds in a Tracker, which has no public class.
-        elif isinstance(thing, HOLDERS) or type(thing).__name__ == "Tracker":
-            waiting.append(vars(thing))
-    return list(found.values())
+    return within_reach(roots, opaque, held_by)
 
 
 class Snapshot(Contents):
