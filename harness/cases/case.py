@@ -77,8 +77,9 @@ class Case:
     name: str  # as given on the command line
     title: str = ""
     seed: int = 0
-    layers: list[ref.Layer]
-    shapes: list[Shape]  # of one sample: at the input, then after each layer
+    layers: list[ref.Layer]  # in the order in which they run, those inside residual blocks too
+    sources: list[tuple[int, ...]]  # the values that each layer reads, added up
+    shapes: list[Shape]  # of one sample of each value: the input, then each layer's output
     loss: ref.Loss
     optimizer: ref.Optimizer
     data: Data
@@ -92,14 +93,19 @@ class Case:
     def batch_size(self) -> int:
         return min(self.training.batch_size or len(self.data), len(self.data))
 
+    def input_shape(self, i: int) -> Shape:
+        """Of one sample, as layer i reads it."""
+        return self.shapes[self.sources[i][0]]
+
     def spec(self, dtype: str, loop_length: int = 0) -> dict[str, Any]:
         """The network as a port takes it."""
         return {
             "dtype": dtype,
             "layers": [
-                layer_spec(layer, (self.batch_size, *shape), shared_mask=True)
-                for layer, shape in zip(self.layers, self.shapes, strict=False)
+                layer_spec(layer, (self.batch_size, *self.input_shape(i)), shared_mask=True)
+                for i, layer in enumerate(self.layers)
             ],
+            "sources": self.sources,
             "loss": loss_spec(self.loss, self.data.y),
             "optimizer": to_spec(self.optimizer),
             "loop_length": loop_length,

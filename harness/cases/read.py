@@ -79,6 +79,7 @@ def parse_case(document: dict[str, Any], name: str, folder: Path = Path()) -> Ca
         title=top.get("title", str, ""),
         seed=seed,
         layers=reader.layers,
+        sources=[(i,) for i in range(len(reader.layers))],
         shapes=reader.shapes,
         loss=loss,
         optimizer=optimizer,

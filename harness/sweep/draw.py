@@ -241,6 +241,7 @@ class Draw:
             title=f"The sweep's network with seed {self.seed}",
             seed=self.seed,
             layers=self.layers,
+            sources=[(i,) for i in range(len(self.layers))],
             shapes=self.shapes,
             loss=loss,
             optimizer=from_spec(spec),
