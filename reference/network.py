@@ -13,7 +13,7 @@ from .initializers import article
 from .layer import Array, Layer, Mode
 from .losses import Loss, SquaredError
 from .optimizers import SGD, Optimizer, State
-from .residual import Residual, laid_out
+from .residual import Residual, Sources, laid_out
 
 Key = tuple[int, str]  # a parameter: its layer's place in `layers`, and its name
 
@@ -33,12 +33,15 @@ class Network:
         loss: Loss | None = None,
         optimizer: Optimizer | None = None,
         seed: int | None = 0,
+        sources: Sequence[Sources] | None = None,  # for layers that are laid out already
     ) -> None:
         self.rng = np.random.default_rng(seed)
         parts = [part for part in layers if isinstance(part, Layer | Residual)]
         if not parts or len(parts) < len(layers):
             parts = [*sigmoid_layers(layers, self.rng)]
         self.layers, self.sources = laid_out(parts)
+        if sources is not None:
+            self.sources = [tuple(each) for each in sources]
         self.loss = loss or SquaredError(reduction="sum")
         self.optimizer = optimizer or SGD(lr=0.5)
         self.states: dict[Key, State] = {

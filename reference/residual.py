@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from .layer import Array, Layer
 
-Sources = tuple[
-    int, ...
-]  # what a layer reads, added up: 0 is the input, and i + 1 layer i's output
+# What a layer reads, added up: 0 is the input, and i + 1 is layer i's output.
+Sources = tuple[int, ...]
 
 
 @dataclass(eq=False)

@@ -19,6 +19,10 @@ from .sums import product_error, sum_error
 Error = ref.Array | None  # None: exact
 
 
+def no_rule(name: str, module: str = __name__) -> NotImplementedError:
+    return NotImplementedError(f"no rounding rule for {name}: add one to {module}")
+
+
 class Bounded(NDArrayOperatorsMixin):
     """A value and its error. A comparison's error is 1 where it could go either way, else 0."""
 
@@ -45,6 +49,9 @@ class Bounded(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         return bool(self.value)
 
+    def __array__(self, *_how: Any, **_options: Any) -> ref.Array:
+        raise no_rule("making a plain array, which would drop the bound")
+
     def moved(self, move: Callable[[Any], Any]) -> "Bounded":
         """Rearranging numbers adds no error."""
         error = None if self.error is None else move(self.error)
@@ -56,7 +63,7 @@ class Bounded(NDArrayOperatorsMixin):
     def __setitem__(self, index: Any, other: "Bounded") -> None:
         if self.error is None:
             self.error = np.zeros_like(self.value)
-        self.value[index], self.error[index] = other.value, other.error
+        self.value[index], self.error[index] = other.value, plus(other.error, np.zeros(()))
 
     def reshape(self, *shape: Any) -> "Bounded":
         return self.moved(lambda a: a.reshape(*shape))
@@ -64,35 +71,44 @@ class Bounded(NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> "Bounded":
         return self.moved(lambda a: a.transpose(*axes))
 
-    def astype(self, _dtype: object) -> "Bounded":
+    def astype(self, dtype: Any) -> "Bounded":
+        if np.dtype(dtype) != self.dtype:
+            raise no_rule(f"a cast to {np.dtype(dtype)}")
         return self.moved(lambda a: a.astype(np.float64))
 
     def argmax(self, axis: int) -> ref.Array:
         return self.value.argmax(axis)
 
-    def max(self, **how: Any) -> "Bounded":
-        return self.moved(lambda a: a.max(**how))
+    def max(self, axis: Any = None, *, keepdims: bool = False) -> "Bounded":
+        return self.moved(lambda a: a.max(axis, keepdims=keepdims))
 
-    def sum(self, **how: Any) -> "Bounded":
-        value = self.value.sum(**how)
-        error = sum_error(self.value, value, self.eps, **how)
-        return Bounded(value, plus(error, self.moved_error(lambda a: a.sum(**how))), self.dtype)
+    def sum(self, axis: Any = None, *, keepdims: bool = False) -> "Bounded":
+        value = self.value.sum(axis, keepdims=keepdims)
+        error = sum_error(self.value, value, self.eps, axis, keepdims=keepdims)
+        inherited = self.moved_error(lambda a: a.sum(axis, keepdims=keepdims))
+        return Bounded(value, plus(error, inherited), self.dtype)
 
-    def mean(self, **how: Any) -> Any:
-        total = self.sum(**how)
+    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Any:
+        total = self.sum(axis, keepdims=keepdims)
         return total / (self.size // total.size)
 
     def moved_error(self, move: Callable[[Any], Any]) -> Error:
         return None if self.error is None else move(self.error)
 
     def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None
+        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **how: Any
     ) -> "Bounded":
+        name = ufunc.__name__.removesuffix(" (vectorized)")
+        if method != "__call__":
+            raise no_rule(f"{name}.{method}")
+        if how or name not in RULES:
+            raise no_rule(" with ".join([name, *how]))
+        if out is not None and out[0] is not inputs[0]:
+            raise no_rule(f"{name} with out")
+        if out is not None and not isinstance(out[0], Bounded):
+            raise no_rule(f"{name} into a plain array, which would drop the bound")
         operands = [self.like(operand) for operand in inputs]
         value = ufunc(*(operand.value for operand in operands))
-        name = ufunc.__name__.removesuffix(" (vectorized)")
-        if name not in RULES:
-            raise NotImplementedError(f"no rounding rule for {name}: add one to {__name__}")
         value = np.asarray(value, np.float64) if name == "erf" else value
         error = RULES[name](value, *operands)
         if error is not None and np.shape(error) != np.shape(value):
@@ -103,30 +119,29 @@ class Bounded(NDArrayOperatorsMixin):
         return out[0]
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
-        first, rest = self.like(args[0]), args[1:]
-        match function.__name__:
-            case "where":
-                return select(first, *map(self.like, rest))
-            case "clip":
-                return np.minimum(np.maximum(args[0], rest[0]), rest[1])
-            case "dot":
-                return args[0] @ rest[0]
-            case "zeros_like":
-                return Bounded(np.zeros_like(first.value, **kwargs), None, self.dtype)
-            case "pad":
-                error = first.moved_error(lambda a: np.pad(a, *rest))
-                return Bounded(np.pad(first.value, *rest, **kwargs), error, self.dtype)
-            case "moveaxis" | "expand_dims" | "broadcast_to" | "sliding_window_view" | "transpose":
-                return first.moved(lambda a: function(a, *rest, **kwargs))
-        raise NotImplementedError(
-            f"no rounding rule for {function.__name__}: add one to {__name__}"
-        )
+        name = function.__name__
+        match name, args, list(kwargs):
+            case "where", [condition, a, b], []:
+                return select(self.like(condition), self.like(a), self.like(b))
+            case "clip", [a, low, high], []:
+                return np.minimum(np.maximum(a, low), high)
+            case "dot", [a, b], [] if a.ndim == b.ndim == 2:
+                return a @ b
+            case "zeros_like", [_], [] | ["shape"]:
+                return Bounded(np.zeros_like(self.value, **kwargs), None, self.dtype)
+            case "pad", [a, widths], [] | ["constant_values"] if a is self:
+                error = self.moved_error(lambda e: np.pad(e, widths))
+                return Bounded(np.pad(self.value, widths, **kwargs), error, self.dtype)
+            case _, [a, *rest], _ if name in MOVES and a is self:
+                return self.moved(lambda array: function(array, *rest, **kwargs))
+        raise no_rule(" with ".join([name, *kwargs]))
 
     def like(self, operand: Any) -> "Bounded":
         return operand if isinstance(operand, Bounded) else Bounded(operand, None, self.dtype)
 
 
 EPS = {size: float(np.finfo(f"f{size}").eps) for size in (4, 8)}
+MOVES = {"moveaxis", "expand_dims", "broadcast_to", "sliding_window_view", "transpose"}
 
 
 def plus(a: Error, b: Error) -> Error:
@@ -171,6 +186,16 @@ def root(value: Any, a: Bounded) -> Error:
     error = plus(a.error, np.finfo(a.dtype).tiny)
     assert error is not None
     return rounded(value, a.eps, error / np.maximum(value, np.sqrt(error)))
+
+
+def power(value: Any, a: Bounded, n: Bounded) -> Error:
+    if n.error is not None or np.ndim(n.value):
+        raise no_rule("a power that is not a constant")
+    if a.error is None or n.value == 0:
+        return rounded(value, a.eps / 2)
+    # Near 0 the slope changes fast, so it is taken no nearer than the error.
+    base = np.maximum(np.abs(a.value), a.error + np.finfo(a.dtype).tiny)
+    return rounded(value, a.eps / 2, a.error * abs(n.value) * base ** (n.value - 1))
 
 
 def smooth(slope: Callable[[Any, Any], Any], by_way_of_one: bool = False) -> Callable[..., Error]:
@@ -221,9 +246,7 @@ RULES: dict[str, Callable[..., Error]] = {
     "divide": divide,
     "matmul": product,
     "sqrt": root,
-    "power": lambda v, a, n: rounded(
-        v, a.eps / 2, a.moved_error(lambda e: e * n.value * a.value ** (n.value - 1))
-    ),
+    "power": power,
     "exp": smooth(lambda x, y: y),
     "expm1": smooth(lambda x, y: y + 1, by_way_of_one=True),
     "log": smooth(lambda x, y: 1 / x),

@@ -4,43 +4,22 @@ An operation can be recomputed with any piece in place of its own. That is how a
 verified: it is the piece that reproduces the side's numbers.
 """
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..pieces import P, changed, options
+from ..pieces import changed
 from ..siblings import reference as ref
 from .bounded import EPS, Bounded
+from .inputs import bounded, entered
+from .jitter import TRIALS, Entry, is_measured, measured
 from .measure import Measure, measure, worst_of
 
 Results = dict[str, Any]
-DECAY_RATES = ("momentum", "beta1", "beta2", "rho")
+GUESS_TRIALS = 4  # for a piece that is tried as a cause: most of those are far off
 SLICE = 1 << 15  # elementwise work is done this much at a time, to stay in the cache
-
-
-def bounded(piece: P, dtype: np.dtype[Any]) -> P:
-    """The piece with its arrays bounded, and its decay rates too: 1 - 0.999 magnifies their
-    rounding, and Keras' momentum for batch norm is itself 1 - ours."""
-    fields: dict[str, Any] = {}
-    for name, value in options(piece).items():
-        if name in DECAY_RATES and (value or name != "momentum"):
-            error = abs(float(dtype.type(value)) - value) / 2
-            if name != "momentum":  # old + (new - old) * (1 - rate) rounds at the old value's size
-                error += EPS[dtype.itemsize] * (1 - value) / 2
-            error += EPS[8] / 4 if isinstance(piece, ref.BatchNorm) else 0
-            fields[name] = Bounded(np.float64(value), np.asarray(error), dtype)
-    if isinstance(piece, ref.Layer):
-        fields |= {name: Bounded.exact(array, dtype) for name, array in piece.arrays().items()}
-    if "running_mean" in fields:  # frameworks scale x and the mean apart, and subtract afterwards
-        fields["running_mean"] = fields["running_mean"] * 1
-    if isinstance(piece, ref.Dense | ref.Conv2d) and piece.bias is not None:
-        # PyTorch starts its sum from the bias, so every term is rounded at the bias's size.
-        roundings = math.sqrt(piece.weight[0].size) / 2
-        fields["bias"].error = np.abs(fields["bias"].value) * (EPS[dtype.itemsize] * roundings)
-    return changed(piece, **fields)
 
 
 @dataclass
@@ -117,17 +96,48 @@ class Forward(Operation):
     stage = "forward"
 
     x: ref.Array
+    mode: ref.Mode | None = field(default=None, kw_only=True)  # None: the piece is prepared already
 
     def inputs(self) -> Sequence[ref.Array]:
         return [self.x, *self.piece.arrays().values()]
 
+    def formula(self, layer: ref.Layer, x: Any, enter: Callable[[ref.Array], Any]) -> Results:
+        """The results, by the layer's own rules. `enter` takes in any further array."""
+        return {"output": layer.forward(x)}
+
+    def prepared(self, piece: ref.Layer) -> ref.Layer:
+        layer = changed(piece)
+        if self.mode:
+            layer.prepare(self.x, self.mode)
+        return layer
+
     def recompute(self, piece: ref.Layer, rows: slice = slice(None)) -> Results:
-        return {"output": bounded(piece, self.dtype).forward(self.exact(self.x[rows]))}
+        if is_measured(piece):
+            return self.by_trials(piece)[0]
+        x = self.x if isinstance(piece, ref.Embedding) else self.exact(self.x[rows])
+        layer = bounded(self.prepared(piece), self.dtype)
+        results = self.formula(layer, x, lambda array: self.exact(array[rows]))
+        return {name: self.exact(result) for name, result in results.items()}
 
     def parts(self, piece: Any) -> Iterator[tuple[slice, Results]]:
         elementwise = isinstance(piece, ref.Activation)
         for rows in row_slices(self.x, self.results) if elementwise else [slice(None)]:
             yield rows, self.recompute(piece, rows)
+
+    def measures(self, piece: Any = None) -> list[Measure]:
+        if is_measured(piece or self.piece):
+            return self.by_trials(piece or self.piece)[1]
+        return super().measures(piece)
+
+    @np.errstate(all="ignore")
+    def by_trials(self, piece: ref.Layer) -> tuple[Results, list[Measure]]:
+        layer = self.prepared(piece)
+
+        def formula(enter: Entry) -> Results:
+            return self.formula(entered(layer, enter), enter(self.x), enter)
+
+        trials = TRIALS if piece is self.piece else GUESS_TRIALS
+        return measured(formula, self.results, self.dtype, trials)
 
 
 @dataclass
@@ -136,8 +146,8 @@ class Statistics(Forward):
 
     stage = "statistics"
 
-    def recompute(self, piece: ref.Layer, rows: slice = slice(None)) -> Results:
-        return bounded(piece, self.dtype).next_statistics(self.exact(self.x))
+    def formula(self, layer: ref.Layer, x: Any, enter: Callable[[ref.Array], Any]) -> Results:
+        return layer.next_statistics(x)
 
 
 @dataclass
@@ -154,17 +164,45 @@ class Backward(Forward):
     def noise(self) -> float:
         return super().noise() * float(np.abs(self.dy).sum(dtype=float))
 
-    def recompute(self, piece: ref.Layer, rows: slice = slice(None)) -> Results:
-        layer = bounded(piece, self.dtype)
-        x, dy = self.exact(self.x[rows]), self.exact(self.dy[rows])
-        expected = {}
-        if set(self.results) != {"input gradient"}:
-            expected = {f"{name} gradient": g for name, g in layer.gradients(x, dy).items()}
+    def formula(self, layer: ref.Layer, x: Any, enter: Callable[[ref.Array], Any]) -> Results:
+        dy = enter(self.dy)
         if "input gradient" in self.results:
             # y is recomputed, so a wrong forward pass is not blamed here too. Some never read it.
-            y = dy if piece.parameters or isinstance(piece, ref.Sliding) else layer.forward(x)
-            expected["input gradient"] = layer.backward(x, y, dy)
-        return expected
+            y = dy if layer.parameters or isinstance(layer, ref.Sliding) else layer.forward(x)
+            dx, gradients = layer.differentiate(x, y, dy)
+            gradients = gradients | {"input": dx}
+        else:
+            gradients = layer.gradients(x, dy)
+        return {f"{name} gradient": gradient for name, gradient in gradients.items()}
+
+
+@dataclass
+class Total(Operation):
+    """A sum of what several layers gave."""
+
+    terms: Sequence[ref.Array]
+
+    def inputs(self) -> Sequence[ref.Array]:
+        return self.terms
+
+    def recompute(self, piece: Any) -> Results:
+        # Each rounds once more: a compiler may fuse the sum with the product that made a term.
+        first, *others = (self.exact(term) * 1 for term in self.terms)
+        return dict.fromkeys(self.results, sum(others, first))
+
+
+@dataclass
+class Merge(Total):
+    """A residual block's output."""
+
+    stage = "forward"
+
+
+@dataclass
+class Fork(Total):
+    """The gradient at a value that several layers read."""
+
+    stage = "joint"
 
 
 @dataclass
@@ -185,7 +223,7 @@ class Scoring(Operation):
         t = self.exact(target)
         if isinstance(piece, ref.CrossEntropy) and t.ndim < y.ndim:
             t = self.exact(target[..., None] == np.arange(y.shape[-1]))
-        if isinstance(piece, ref.CrossEntropy | ref.BinaryCrossEntropy):
+        if isinstance(piece, ref.CrossEntropy | ref.BinaryCrossEntropy | ref.BinaryFocal):
             t = t * 1  # rounds once, as z - z * t does where frameworks mean z * (1 - t)
         return {"loss": piece.forward(y, t) + self.penalty, "output gradient": piece.backward(y, t)}
 

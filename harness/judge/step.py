@@ -10,13 +10,37 @@ from ..pieces import changed
 from ..siblings import ports
 from ..siblings import reference as ref
 from .bounded import Bounded
-from .operations import Backward, Copy, Forward, Operation, Scoring, Start, Statistics, Update
+from .operations import (
+    Backward,
+    Copy,
+    Fork,
+    Forward,
+    Merge,
+    Operation,
+    Scoring,
+    Start,
+    Statistics,
+    Update,
+)
 
 
 def in_mode(layer: ref.Layer, training: bool, mask: ref.Array | None = None) -> ref.Layer:
     if isinstance(layer, ref.BatchNorm):
         return changed(layer, training=training)
     return changed(layer, mask=mask) if isinstance(layer, ref.Dropout) else layer
+
+
+def readers(sources: Sequence[Sequence[int]]) -> list[list[int]]:
+    """For each value, the layers that read it."""
+    found: list[list[int]] = [[] for _ in range(len(sources) + 1)]
+    for i, own in enumerate(sources):
+        for source in own:
+            found[source].append(i)
+    return found
+
+
+def sent_back(record: Any) -> list[ref.Array | None]:
+    return record.get("input_gradients") or record["deltas"]
 
 
 def flattened(state: ports.State, names: Sequence[str]) -> dict[str, ref.Array]:
@@ -35,12 +59,22 @@ class Steps:
     """Cuts up the records of one network."""
 
     def __init__(
-        self, layers: Sequence[ref.Layer], loss: ref.Loss, optimizer: ref.Optimizer, dtype: str
+        self,
+        layers: Sequence[ref.Layer],
+        sources: Sequence[Sequence[int]],
+        loss: ref.Loss,
+        optimizer: ref.Optimizer,
+        dtype: str,
     ) -> None:
-        self.layers, self.loss, self.optimizer = layers, loss, optimizer
+        self.layers, self.sources, self.loss, self.optimizer = layers, sources, loss, optimizer
         self.dtype = np.dtype(dtype)
         self.names = layer_names([layer.kind for layer in layers])
         self.keys = [(i, name) for i, layer in enumerate(layers) for name in layer.trainable()]
+        self.readers = readers(sources)
+        self.needs_gradient = [False]  # for each value: whether a trained weight lies behind it
+        for layer, own in zip(layers, sources, strict=True):
+            is_behind = any(self.needs_gradient[source] for source in own)
+            self.needs_gradient.append(is_behind or bool(layer.trainable()))
 
     def holding(self, state: ports.State) -> list[ref.Layer]:
         """The layers, with a side's arrays in place of the starting ones."""
@@ -61,16 +95,48 @@ class Steps:
                 yield Copy(where, self.optimizer, slots, self.dtype, originals)
 
     def forward(
-        self, layers: Sequence[ref.Layer], x: ref.Array, values: Sequence[ref.Array]
+        self, layers: Sequence[ref.Layer], modes: Sequence[ref.Mode], values: Sequence[ref.Array]
     ) -> Iterator[Operation]:
-        yield Copy("the input", None, {"input": values[0]}, self.dtype, {"input": x})
+        dtype, original = self.dtype, {"input": modes[0].network_input}
+        yield Copy("the input", None, {"input": values[0]}, dtype, original)
         for i, layer in enumerate(layers):
-            yield Forward(self.names[i], layer, {"output": values[i + 1]}, self.dtype, values[i])
+            output, read = {"output": values[i + 1]}, [values[n] for n in self.sources[i]]
+            if isinstance(layer, ref.Add):
+                yield Merge(self.names[i], layer, output, dtype, read)
+            else:
+                yield Forward(self.names[i], layer, output, dtype, *read, mode=modes[i])
+
+    def backward(
+        self, layers: Sequence[ref.Layer], modes: Sequence[ref.Mode], record: ports.Record
+    ) -> Iterator[Operation]:
+        for i, layer in reversed(list(enumerate(layers))):
+            dx, dy = sent_back(record)[i], record["deltas"][i + 1]
+            results = {f"{n} gradient": record["gradients"].get((i, n)) for n in layer.trainable()}
+            if dx is not None or any(self.needs_gradient[n] for n in self.sources[i]):
+                results["input gradient"] = dx
+            if dy is not None and results:
+                x = record["values"][self.sources[i][0]]  # a sum's gradient does not depend on it
+                yield Backward(self.names[i], layer, results, self.dtype, x, dy, mode=modes[i])
+            yield from self.total(i, record)
+
+    def total(self, value: int, record: ports.Record) -> Iterator[Operation]:
+        """The gradient at a value is the sum of what its readers sent back."""
+        total, sent = record["deltas"][value], sent_back(record)
+        terms = [term for i in self.readers[value] if (term := sent[i]) is not None]
+        if len(terms) < len(self.readers[value]):  # if it is needed, that is its reader's fault
+            return
+        if total is None and not self.needs_gradient[value]:
+            return
+        where = f"the output of {self.names[value - 1]}" if value else "the input"
+        if len(terms) > 1:
+            yield Fork(where, ref.Add(), {"gradient": total}, self.dtype, terms)
+        elif total is None or not np.array_equal(total, terms[0]):
+            yield Copy(where, None, {"gradient": total}, self.dtype, {"gradient": terms[0]})
 
     def inference(
         self, state: ports.State, x: ref.Array, values: Sequence[ref.Array]
     ) -> Iterator[Operation]:
-        return self.forward([in_mode(layer, False) for layer in self.holding(state)], x, values)
+        return self.forward(self.holding(state), [ref.Mode(False, x)] * len(self.layers), values)
 
     def score(self, output: ref.Array, y: ref.Array, loss: ref.Array) -> Operation:
         return Scoring(self.loss.kind, self.loss, {"loss": loss}, self.dtype, output, y)
@@ -84,12 +150,14 @@ class Steps:
         after: ports.State,
     ) -> Iterator[Operation]:
         masks = {i: mask[0] for i, mask in batch["masks"].items()}
-        layers = [in_mode(x, True, masks.get(i)) for i, x in enumerate(self.holding(before))]
+        layers = self.holding(before)
+        modes = [ref.Mode(True, batch["x"][0], mask=masks.get(i)) for i in range(len(layers))]
         values, deltas, dtype = record["values"], record["deltas"], self.dtype
-        yield from self.forward(layers, batch["x"][0], values)
+        yield from self.forward(layers, modes, values)
         for i, layer in enumerate(layers):
             if new := {name: after["arrays"][i].get(name) for name in layer.statistics}:
-                yield Statistics(self.names[i], layer, new, dtype, values[i])
+                x = values[self.sources[i][0]]
+                yield Statistics(self.names[i], layer, new, dtype, x, mode=modes[i])
 
         optimizer = changed(self.optimizer, lr=float(batch["lr"][0]))
         weights = [getattr(layers[i], name) for i, name in self.keys]
@@ -98,12 +166,7 @@ class Steps:
         results = {"loss": record["loss"], "output gradient": deltas[-1]}
         yield Scoring(self.loss.kind, self.loss, results, dtype, values[-1], batch["y"][0], penalty)
 
-        for i, layer in reversed(list(enumerate(layers))):
-            results = {f"{n} gradient": record["gradients"].get((i, n)) for n in layer.trainable()}
-            if deltas[i] is not None or i > self.keys[0][0]:
-                results["input gradient"] = deltas[i]
-            if (dy := deltas[i + 1]) is not None and results:
-                yield Backward(self.names[i], layer, results, dtype, values[i], dy)
+        yield from self.backward(layers, modes, record)
 
         if record["gradients"].keys() >= set(self.keys):  # if not, that has been found above
             gradients = [record["gradients"][key] for key in self.keys]

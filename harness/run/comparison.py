@@ -38,7 +38,7 @@ class Comparison:
         progress: Callable[[int], object] = lambda step: None,
     ) -> None:
         self.plan, case = plan, plan.case
-        self.steps = Steps(case.layers, case.loss, case.optimizer, plan.dtype)
+        self.steps = Steps(case.layers, case.sources, case.loss, case.optimizer, plan.dtype)
         self.sides = {side: History(Verdict(side)) for side in streams}
         self.ports = [side for side in streams if side in PORTS]
         self.versions: dict[str, str] = {}

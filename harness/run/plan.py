@@ -24,7 +24,7 @@ class Plan:
         self.per_epoch = math.ceil(len(case.data) / case.batch_size)
         self.steps = steps = self.per_epoch * case.training.epochs
         self.dropouts = {i: x for i, x in enumerate(case.layers) if isinstance(x, ref.Dropout)}
-        largest = max(math.prod(case.shapes[i]) for i in [0, -1, *self.dropouts])
+        largest = max(math.prod(case.shapes[i]) for i in [0, -1, *(n + 1 for n in self.dropouts)])
         self.chunk = max(1, min(CHUNK_VALUES // (largest * case.batch_size), 2048, steps))
         self.loop_length = self.chunk if steps >= COMPILE_FROM else 0
 
@@ -73,7 +73,7 @@ class Plan:
 
         def mask(i: int, step: int) -> ref.Array:
             rng = np.random.default_rng([case.seed, 2, i, step])
-            return self.dropouts[i].draw((rows.shape[1], *case.shapes[i]), rng)
+            return self.dropouts[i].draw((rows.shape[1], *case.shapes[i + 1]), rng)
 
         return {
             "x": case.data.inputs(rows, self.dtype),

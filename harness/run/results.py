@@ -90,7 +90,7 @@ def pictures(run: Comparison) -> list[Picture]:
 
 def diagram(run: Comparison) -> Diagram | None:
     case, step = run.plan.case, run.sides["reference"].first
-    parts = blocks(case.layers)
+    parts = blocks(case)
     dense = all(isinstance(case.layers[part.start], ref.Dense) for part in parts)
     if step is None or not dense or any(len(shape) > 1 for shape in case.shapes):
         return None

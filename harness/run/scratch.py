@@ -6,6 +6,7 @@ from copy import deepcopy
 import numpy as np
 
 from ..judge.slips import BY_CODE
+from ..judge.step import readers
 from ..pieces import Spec, changed, from_spec
 from ..siblings import ports
 from ..siblings import reference as ref
@@ -20,7 +21,9 @@ class Scratch:
         for layer in map(from_spec, spec["layers"]):
             own = changed(layer, **{k: a.astype(spec["dtype"]) for k, a in layer.arrays().items()})
             layers.append(BY_CODE[slip].on(own) if slip and BY_CODE[slip].fits(own) else own)
-        self.network = ref.Network(layers, from_spec(spec["loss"]), from_spec(spec["optimizer"]))
+        loss, optimizer = from_spec(spec["loss"]), from_spec(spec["optimizer"])
+        self.network = ref.Network(layers, loss, optimizer, sources=spec.get("sources"))
+        self.readers = readers(self.network.sources)
 
     @np.errstate(all="ignore")  # overflow is looked for, and reported, by the harness
     def train(self, batches: ports.Batches) -> None:
@@ -38,8 +41,27 @@ class Scratch:
         penalty = sum(map(network.optimizer.penalty, network.parameters().values()))
         loss = np.asarray(network.loss.forward(values[-1], y) + penalty)
         deltas, gradients = network.backward(values, network.loss.backward(values[-1], y))
+        sent = [self.sent_back(i, values, deltas) for i in range(len(network.layers))]
         network.update(values, deepcopy(gradients))
-        return {"values": values, "deltas": [None, *deltas], "loss": loss, "gradients": gradients}
+        return {
+            "values": values,
+            "deltas": [None, *deltas],
+            "input_gradients": sent,
+            "loss": loss,
+            "gradients": gradients,
+        }
+
+    def sent_back(
+        self, i: int, values: list[ref.Array], deltas: list[ref.Array]
+    ) -> ref.Array | None:
+        """The network keeps only totals, so where a value has other readers it is found again."""
+        network = self.network
+        source, *others = network.sources[i]
+        if source == 0 and not others:
+            return None
+        if source and self.readers[source] == [i]:
+            return deltas[source - 1]
+        return network.layers[i].backward(network.input_of(i, values), values[i + 1], deltas[i])
 
     @np.errstate(all="ignore")
     def infer(self, x: ref.Array) -> list[ref.Array]:

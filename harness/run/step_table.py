@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..cases.case import Case
 from ..judge.measure import Measure, worst_of
 from ..judge.verdict import Place
 from ..names import TITLES, element, number, share_text
@@ -14,6 +15,14 @@ from .comparison import Comparison, History
 from .play import Stepped
 
 MOST_ROWS = 32  # a step with more numbers than this shows each array's worst element alone
+SYMBOLS = {
+    "weight": "W{}",
+    "bias": "b{}",
+    "recurrent_weight": "U{}",
+    "recurrent_bias": "c{}",
+    "output_weight": "W{} out",
+    "output_bias": "b{} out",
+}
 
 
 @dataclass
@@ -25,18 +34,34 @@ class Quantity:
     per_sample: bool = False
 
 
-def blocks(layers: list[ref.Layer]) -> list[range]:
-    """A block is a layer with weights and what follows it, as "the hidden layer" is in speech."""
-    starts = [i for i, layer in enumerate(layers) if layer.parameters]
-    ends = [*starts[1:], len(layers)]
+def blocks(case: Case) -> list[range]:
+    """A block is a layer with weights and what follows it, as "the hidden layer" is in speech.
+    A shortcut starts one too, and so does the sum that ends a residual block."""
+    starts = [
+        i for i, layer in enumerate(case.layers) if layer.parameters or case.sources[i] != (i,)
+    ]
+    ends = [*starts[1:], len(case.layers)]
     return [range(start, end) for start, end in zip(starts, ends, strict=True)]
+
+
+def block_title(case: Case, part: range, numbers: dict[int, int], name: str) -> str:
+    """`numbers` counts the layers that have weights, and `name` is that of the first layer."""
+    if part.stop == len(case.layers):
+        return "output"
+    if part.start not in numbers:
+        return name
+    title = f"hidden {numbers[part.start]}" if len(blocks(case)) > 2 else "hidden"
+    ends = [sources for sources in case.sources if len(sources) == 2]  # of a branch and a shortcut
+    is_shortcut = any(branch <= part.start < shortcut for branch, shortcut in ends)
+    return f"{title} (shortcut)" if is_shortcut else title
 
 
 def quantities(run: Comparison) -> Iterator[Quantity]:
     case, names = run.plan.case, run.steps.names
-    parts, article = blocks(case.layers), case.article
-    titles = [f"hidden {n}" if len(parts) > 2 else "hidden" for n in range(1, len(parts))]
-    titles.append("output")
+    parts, article = blocks(case), case.article
+    weighted = [i for i, layer in enumerate(case.layers) if layer.parameters]
+    numbers = {i: n for n, i in enumerate(weighted, 1)}
+    titles = [block_title(case, part, numbers, names[part.start]) for part in parts]
     loss = "loss", case.loss.kind
     for title, part in zip(titles, parts, strict=True):
         yield Quantity(
@@ -48,7 +73,7 @@ def quantities(run: Comparison) -> Iterator[Quantity]:
         )
     yield Quantity("error", lambda s: s.record["loss"], [(loss, "loss")], article.error)
     for title, part in reversed(list(zip(titles, parts, strict=True))):
-        through = range(part.start + 1, min(part.stop + 1, len(names)))
+        through = [i for value in part for i in run.steps.readers[value + 1]]
         behind = [(("backward", names[i]), "input gradient") for i in through]
         behind += [(loss, "output gradient")] if title == "output" else []
         yield Quantity(
@@ -57,10 +82,7 @@ def quantities(run: Comparison) -> Iterator[Quantity]:
             behind,
             per_sample=True,
         )
-    numbers = {part.start: n for n, part in enumerate(parts, 1)}
-    symbols = {
-        (i, name): f"{'W' if name == 'weight' else 'b'}{numbers[i]}" for i, name in run.steps.keys
-    }
+    symbols = {(i, name): SYMBOLS[name].format(numbers[i]) for i, name in run.steps.keys}
     for (i, name), symbol in sorted(symbols.items(), key=lambda item: -item[0][0]):
         yield Quantity(
             f"dE/d{symbol}",
