@@ -1,6 +1,7 @@
 """Layers and residual blocks, trained by backpropagation."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -61,38 +62,43 @@ class Network:
         self, x: Array, training: bool = False, masks: Mapping[int, Array] | None = None
     ) -> list[Array]:
         """The batch x, then each layer's output. Dropout draws its own masks unless given them."""
-        values = [x]
+        values, mode = [x], Mode(training, x, self.rng)
         for i, layer in enumerate(self.layers):
             x = self.input_of(i, values)
-            layer.prepare(x, Mode(training, values[0], self.rng, (masks or {}).get(i)))
+            layer.prepare(x, mode._replace(mask=masks[i]) if masks and i in masks else mode)
             values.append(layer.forward(x))
         return values
 
     def input_of(self, i: int, values: Sequence[Array]) -> Array:
         """Usually the output of the layer before. A residual block's last layer reads a sum."""
-        first, *others = (values[source] for source in self.sources[i])
-        return sum(others, first)
+        sources = self.sources[i]
+        if len(sources) == 1:
+            return values[sources[0]]
+        return reduce(np.add, (values[source] for source in sources))
 
     def backward(self, values: list[Array], dy: Array) -> tuple[list[Array], dict[Key, Array]]:
         """The chain rule, last layer first: the gradient at each output, and at each parameter."""
-        deltas, gradients = {len(self.layers): dy}, {}
-        for i, layer in reversed(list(enumerate(self.layers))):
-            x, y, dy = self.input_of(i, values), values[i + 1], deltas[i + 1]
+        deltas: list[Any] = [None] * len(self.layers) + [dy]  # at each value
+        gradients = {}
+        for i in reversed(range(len(self.layers))):
+            layer, x, dy = self.layers[i], self.input_of(i, values), deltas[i + 1]
             if self.sources[i] == (0,):  # nothing comes before it, so dx is of no use
                 computed = layer.gradients(x, dy) if layer.trainable() else {}
             else:
-                dx, computed = layer.differentiate(x, y, dy)
+                dx, computed = layer.differentiate(x, values[i + 1], dy)
                 for source in self.sources[i]:  # a value that is read twice gets both gradients
-                    deltas[source] = deltas[source] + dx if source in deltas else dx
-            gradients.update({(i, name): computed[name] for name in layer.trainable()})
-        return [deltas[i + 1] for i in range(len(self.layers))], gradients
+                    deltas[source] = dx if deltas[source] is None else deltas[source] + dx
+            for name in layer.trainable():
+                gradients[i, name] = computed[name]
+        return deltas[1:], gradients
 
     def update(self, values: list[Array], gradients: dict[Key, Array]) -> None:
         """Moves the weights and running statistics. The gradients are overwritten."""
         self.steps += 1
-        optimizer, weights = self.optimizer, self.parameters()
-        penalized = [optimizer.penalized(w, gradients[key]) for key, w in weights.items()]
-        for (key, w), g in zip(weights.items(), optimizer.clipped(penalized), strict=True):
+        optimizer = self.optimizer
+        weights = [getattr(self.layers[i], name) for i, name in gradients]
+        penalized = list(map(optimizer.penalized, weights, gradients.values()))
+        for key, w, g in zip(gradients, weights, optimizer.clipped(penalized), strict=True):
             optimizer.step(w, g, self.states[key], self.steps)
         for i, layer in enumerate(self.layers):
             if layer.statistics:

@@ -1,11 +1,14 @@
 """The allowance admits honest rounding, and nothing that is not a matter of rounding."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from test_reference import input_for, layers
 
 from gradparity import reference as ref
 from gradparity.judge.bounded import Bounded
@@ -104,6 +107,7 @@ FORMULAS = {
     "mean": lambda a, b: (a * b).mean(axis=0),
     "logarithm": lambda a, b: np.log(1 + np.exp(-np.abs(a - b))),
     "close call": lambda a, b: np.where(a * 0.1 * 10 > a, a, b),
+    "power": lambda a, b: np.abs(a / 3 - b) ** 0.5 + np.abs(a / 3 - b) ** 2.5,
     "largest": lambda a, b: np.maximum(a / 3, b / 7),
 }
 
@@ -131,10 +135,50 @@ def test_working_in_place_leaves_a_recorded_array_alone():
     assert (w.value.tolist(), recorded.tolist()) == ([0, 0], [1, 1])
 
 
-@pytest.mark.parametrize("function", [np.arctanh, np.cumsum])
+WITHOUT_A_RULE = {
+    "a ufunc": np.arctanh,
+    "a function": np.cumsum,
+    "outer": lambda a: np.multiply.outer(a, a),
+    "reduce": np.add.reduce,
+    "accumulate": np.add.accumulate,
+    "at": lambda a: np.add.at(a, [0], 1),
+    "where": lambda a: np.add(a, 1, where=False),
+    "dtype": lambda a: np.add(a, 1, dtype="float32"),
+    "out": lambda a: np.add(a, 1, out=a * 1),
+    "into a plain array": lambda a: np.ones(a.shape).__iadd__(a),
+    "asarray": np.asarray,
+    "a list of them": lambda a: np.array([a, a]),
+    "stored in a plain array": lambda a: np.ones(a.shape).__setitem__(..., a),
+    "concatenate": lambda a: np.concatenate([a, a]),
+    "a cast": lambda a: a.astype(int),
+    "another padding": lambda a: np.pad(a, 1, mode="edge"),
+    "a dot that is no matrix product": lambda a: np.dot(a[None], a[None]),
+    "a clip with out": lambda a: np.clip(a, 0, 1, out=a),
+    "a rounded exponent": lambda a: a ** (a * 1),
+}
+
+
+@pytest.mark.parametrize("function", WITHOUT_A_RULE.values(), ids=list(WITHOUT_A_RULE))
 def test_a_function_without_a_rule_is_refused(function):
     with pytest.raises(NotImplementedError, match="no rounding rule"):
-        function(exact(np.zeros(2)))
+        function(exact(np.ones((2, 2))))
+
+
+@each_dtype
+@pytest.mark.parametrize("kind", ref.LAYERS.values(), ids=list(ref.LAYERS))
+def test_every_kind_passes_when_honest_and_fails_when_slightly_off(kind, dtype):
+    rng, off = np.random.default_rng(0), 1 + (1e-3 if dtype == F32 else 1e-11)
+    for layer in itertools.islice(layers(kind, dtype), 0, None, 7):
+        x = input_for(kind, rng).astype(dtype)
+        y = layer.forward(x)
+        dy = rng.normal(size=y.shape).astype(dtype)
+        dx, gradients = layer.differentiate(x, y, dy)
+        found = {"input": dx} | {name: gradients[name] for name in layer.trainable()}
+        for factor in (1, off):
+            results = {f"{name} gradient": g * factor for name, g in found.items()}
+            forward = Forward("", layer, {"output": y * factor}, dtype, x)
+            assert forward.reproduced_by(layer) == (factor == 1), layer
+            assert Backward("", layer, results, dtype, x, dy).reproduced_by(layer) == (factor == 1)
 
 
 @pytest.mark.parametrize("kind", [*ACTIVATIONS, ref.Softmax, ref.LogSoftmax, ref.LayerNorm])
