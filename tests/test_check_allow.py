@@ -18,11 +18,11 @@ from gradparity.causes.codes import known_codes
 STOCK = ["running-variance", "adam-epsilon"]
 
 
-def stock_pair(activations=(nn.ReLU, layers.ReLU), rate=1e-3, momentum=0.9):
+def stock_pair(activations=(nn.ReLU, layers.ReLU), rate=1e-3, momentum=0.9, epsilon=1e-7):
     norm = layers.BatchNormalization(momentum=momentum, epsilon=1e-5)
     first, second = mlp([nn.BatchNorm1d(8), activations[0]()], [norm, activations[1]()])
     ours = first, nn.MSELoss(), optim.Adam(first.parameters())
-    return ours, (second, "mse", keras.optimizers.Adam(rate))
+    return ours, (second, "mse", keras.optimizers.Adam(rate, epsilon=epsilon))
 
 
 def test_a_stock_pair_passes_with_its_differences_allowed_and_listed():
@@ -35,6 +35,7 @@ def test_a_stock_pair_passes_with_its_differences_allowed_and_listed():
     ("change", "code"),
     [
         ({"rate": 2e-3}, "learning-rate"),
+        ({"epsilon": 1e-3}, "eps"),
         ({"momentum": 0.99}, "batch-norm-momentum"),
         ({"activations": (nn.ReLU6, layers.ReLU)}, "different-layer"),
         ({"activations": (nn.LeakyReLU, layers.LeakyReLU)}, "leaky-slope"),
@@ -49,6 +50,17 @@ def test_an_allowed_layer_does_not_hide_its_own_wrong_gradient(factor):
     first, second = mlp(nn.LayerNorm(8), layers.LayerNormalization())
     first[1].weight.register_hook(lambda gradient: gradient * factor)
     assert check(first, second, X, allow=["layer-norm-epsilon"]).agrees == (factor == 1)
+
+
+def test_repeated_ids_under_adam_are_named_and_mended():
+    first, ids = nn.Sequential(nn.Embedding(12, 3)), np.arange(8) % 5
+    for regularizer, found in [(None, ["repeated-rows"]), (keras.regularizers.L2(0.0), [])]:
+        table = layers.Embedding(12, 3, embeddings_regularizer=regularizer)
+        second = keras.Sequential([keras.Input((), dtype="int64"), table])
+        table.set_weights([first[0].weight.detach().numpy()])
+        ours = first, nn.MSELoss(), optim.Adam(first.parameters())
+        report = check(ours, (second, "mse", keras.optimizers.Adam()), ids, Y, allow=STOCK)
+        assert codes(report) == found
 
 
 def test_what_follows_another_shape_cannot_be_allowed():

@@ -144,6 +144,57 @@ def test_an_update_written_by_hand(rate):
     assert check(Step(train_step, first), (second, "mse", SGD(0.1)), X, Y).agrees == (rate == 0.1)
 
 
+def test_the_verdict_names_what_the_function_may_do_at_other_times():
+    (first, second), count = mlp(), [0]
+    optimizer = optim.SGD(first.parameters(), 0.1)
+
+    def train_step(x, y):
+        count[0] += 1
+        optimizer.zero_grad()
+        if (loss := F.mse_loss(first(x), y)).item() < 1000:
+            loss.backward()
+            optimizer.step()
+        if count[0] % 100 == 0:
+            optimizer.param_groups[0]["lr"] /= 10
+
+    verdict = check(Step(train_step, first, optimizer), (second, "mse", SGD(0.1)), X, Y).verdict
+    for words in ("keeps a count", "the learning rates after 3 updates", "PyTorch's branch at"):
+        assert words in verdict
+
+
+def test_a_tape_that_forgets_the_regularizers_or_the_mean():
+    (first, second), theirs = mlp(), SGD(0.1)
+    second.layers[0].kernel.regularizer = keras.regularizers.L2(0.01)
+    groups = [{"params": [first[0].weight], "weight_decay": 0.02}]
+    optimizer = optim.SGD([*groups, {"params": list(first.parameters())[1:]}], 0.1)
+
+    def found(loss):
+        def train_step(x, y):
+            with tf.GradientTape() as tape:
+                value = loss(keras.losses.mean_squared_error(y, second(x)))
+            theirs.apply(tape.gradient(value, second.weights), second.weights)
+
+        return check((first, nn.MSELoss(), optimizer), Step(train_step, second, theirs), X, Y)
+
+    assert found(lambda terms: tf.reduce_mean(terms) + sum(second.losses)).agrees
+    [finding] = found(tf.reduce_mean).findings
+    assert finding.fix.startswith("loss = loss + sum(model.losses)")
+    assert "loss-not-reduced" in codes(found(lambda terms: terms))
+
+
+def test_a_schedule_that_has_no_config():
+    class Halving(schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.1 * 0.5 ** tf.cast(step, "float32")
+
+    first, second = mlp()
+    optimizer = optim.SGD(first.parameters(), 0.1)
+    second.compile(SGD(Halving()), "mse")
+    assert_agree(
+        (first, nn.MSELoss(), optimizer, lr_scheduler.ExponentialLR(optimizer, 0.5)), second, X, Y
+    )
+
+
 def test_a_step_with_batch_norm_and_dropout():
     norm = layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
     first, second = mlp([nn.BatchNorm1d(8), nn.Dropout(0.3)], [norm, layers.Dropout(0.3)])
@@ -198,6 +249,9 @@ def test_each_step_gets_the_next_batch_of_a_dataset():
         summed, sides[1], tf.data.Dataset.from_tensor_slices((x, y)).batch(8)
     ).findings
     assert (finding.stage, finding.step) == ("loss", 3)
+    [finding] = check(summed, sides[1], DataLoader(data, 8), steps=1).findings
+    assert finding.probe == "a shorter batch"
+    assert_agree(summed, sides[1], DataLoader(data, 8, drop_last=True))
     with pytest.raises(CannotCompare, match="leave y out"):
         check(*sides, DataLoader(data), y)
     with pytest.raises(CannotCompare, match="sample weights, which MSELoss does not take"):

@@ -25,7 +25,7 @@ UNREACHED = {
     "ReLU6": lambda: (nn.ReLU6(), layers.ReLU()),
     "a fused ReLU6": lambda: (nn.ReLU(), layers.Activation("relu6")),
     "a distant cap": lambda: (nn.ReLU(), layers.ReLU(max_value=1000)),
-    "two caps": lambda: (Apply(lambda x: x.clamp(-50, 50)), clipped(-60, 60)),
+    "two caps": lambda: (Apply(lambda x: x.clamp(-50, 50)), clipped(-50, 60)),
     "a floor": lambda: (Apply(lambda x: x.clamp(min=-100)), layers.Identity()),
     "a cap behind a norm": lambda: (
         [nn.LayerNorm(8), nn.ReLU6()],
@@ -110,6 +110,16 @@ def test_a_class_that_is_not_in_the_batch(options, theirs, agrees):
     first, second = mlp()
     report = check((first, nn.CrossEntropyLoss(**options)), (second, theirs()), X, LABELS)
     assert {finding.probe for finding in report.findings} == (set() if agrees else {"other labels"})
+
+
+@pytest.mark.parametrize("label", [255, None])
+def test_an_ignored_label_that_is_no_class(label):
+    first, second = mlp()
+    theirs = losses.SparseCategoricalCrossentropy(True, ignore_class=label)
+    report = check((first, nn.CrossEntropyLoss(ignore_index=255)), (second, theirs), X, LABELS)
+    assert [finding.fix for finding in report.findings] == (
+        [] if label else ["ignore_class=255  # in the loss"]
+    )
 
 
 def test_a_weight_for_positives_in_a_batch_with_none():

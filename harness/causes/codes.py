@@ -18,7 +18,7 @@ NAMED = """
     kernel-channels-swapped kernel-flipped kernel-transposed l2-penalty layer-on-one-side
     layer-order logits-as-probabilities loss-not-reduced low lr-decay maximize misplaced-gradient
     missing-log momentum-decay momentum-schedule non-finite-weights not-in-optimizer
-    optimizer-formula optimizer-state scale-on-one-side schedule stale-gradients
+    optimizer-formula optimizer-state repeated-rows scale-on-one-side schedule stale-gradients
     statistics-not-copied summed-gradients summed-weights weight-on-one-side weights-not-copied
     weights-not-transposed weights-reshaped wrong-activation wrong-mode
 """

@@ -36,6 +36,7 @@ class Effects:
             entries = [entry for entry, _ in group]
             faults = list(dict.fromkeys(fault for _, each in group for fault in each))
             is_alone = places.count((entries[0].finding.where, entries[0].finding.stage)) == 1
+            is_alone &= not any(set(each) & set(faults) for e, each in blame if e not in entries)
             start = "Alone, it" if is_alone else "With the other differences here, it"
             first, shifts = context.replays[0], shifts_of(context.replays[0], faults)
             if context.probe:

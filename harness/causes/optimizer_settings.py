@@ -10,7 +10,7 @@ from ..judge.diagnosis import narrowed
 from ..judge.findings import Cause
 from ..pieces import Spec
 from ..siblings import reference as ref
-from .contrasts import CLIPPING, DECAY, Contrast, contrasts, is_same
+from .contrasts import CLIPPING, DECAY, Contrast, contrasts, is_same, is_same_epsilon
 from .differences import Difference
 from .findings import Findings
 from .schedules import Schedules
@@ -20,6 +20,7 @@ from .trials import Trial
 
 L2_NOTE = "A penalty of l2 * sum(w^2) does what a coupled weight_decay of 2 * l2 does."
 NADAM_NOTE = "Keras' Nadam has no such setting: its formula is PyTorch's with momentum_decay=1."
+EPSILONS, KERAS_EPSILON = ("adam-epsilon", "root-epsilon"), 1e-7
 CLIPS = {
     "none": "does not clip the gradients",
     "value": "clips each number to {:g}",
@@ -50,6 +51,8 @@ class Comparison:
         if a["lr"] != b["lr"] and not found and np.allclose(a["lr"][0], b["lr"][0], 1e-6, 0):
             each.append(Contrast(("lr",), False))
         measured = [self.measured(two, contrast) for contrast in each]
+        if any(d.cause.code in self.findings.allow and d.cause.code in EPSILONS for d in measured):
+            measured += self.chosen_epsilon(two)
         is_missed = two[1].name in self.trial.misses
         if is_missed and not any(d.counts and d.step for d in (*found, *measured)):
             for difference in measured:  # it shows on the second side only, or only with others
@@ -59,6 +62,17 @@ class Comparison:
                     difference.counts = True
                     difference.step = min(self.trial.misses[two[1].name].steps)
         return found + measured
+
+    def chosen_epsilon(self, two: Two) -> Iterator[Difference]:
+        """To allow where epsilon sits, and its two defaults, is not to allow any value."""
+        a, b = (history.settings for history in two)
+        defaults = {getattr(ref.OPTIMIZERS.get(a["kind"]), "eps", None), KERAS_EPSILON}
+        is_default = [any(is_same(s["eps"], default) for default in defaults) for s in (a, b)]
+        if not (all(is_default) or is_same_epsilon(a, b)):
+            found, titles = self.measured(two, Contrast(("eps",), True)), self.findings.titles
+            text = f"epsilon is {a['eps']:.6g} in {titles[0]} and {b['eps']:.6g} in {titles[1]}"
+            found.cause, found.counts = Cause("eps", text, ""), True
+            yield found
 
     def may_hide_penalty(self, two: Two) -> bool:
         """A penalty in a PyTorch loss is measured, and weights that are all zero show none."""
@@ -121,6 +135,8 @@ class Comparison:
         """A slip, or a constant rounded to float32, is mended where it is, and never imitated."""
         for side in (1, 0):
             own, other = two[side].settings, two[1 - side].settings
+            if {"l2", "weight_decay"} & set(names) and self.trainers[side].side.skips_penalties:
+                return side
             if names == ("gradients",) and own["gradients"] != FRESH:
                 return side
             if names == ("leak",) and own["leak"]:
@@ -157,6 +173,14 @@ class Comparison:
         piece = ref.OPTIMIZERS.get(a["kind"], ref.SGD)()
         first, second = ({name: s[name] for name in names} for s in (a, b))
         code, text = conventions.describe(piece, first, second, titles)
+        for title, trainer in zip(titles, self.trainers, strict=True):
+            if {"l2", "weight_decay"} & set(names) and trainer.side.skips_penalties:
+                text = (
+                    f"{title}'s model has regularizers, which its function leaves out of the loss"
+                )
+                return Cause(
+                    "l2-penalty", text, "loss = loss + sum(model.losses)  # under the tape"
+                )
         if "l2" in names and code != "float32-constant":
             return Cause("l2-penalty", f"{text.rstrip('.')}. {L2_NOTE}", "")
         if (
@@ -182,7 +206,8 @@ class Comparison:
             return Cause("summed-gradients", text, f"loss = loss / {count}  # before the gradients")
         if self.trainers[side].side.step:
             text = f"{title}'s function changes the gradient of {history.name} before the step"
-            return Cause("gradient-hook", text, "give the optimizer the gradients as they come")
+            fix = "none known: read where it clears, clips and scales the gradients"
+            return Cause("gradient-hook", text, fix)
         text = f"a hook changes the gradient of {history.name} before the step"
         return Cause(
             "gradient-hook", text, "handle.remove()  # the handle that registering it gave"

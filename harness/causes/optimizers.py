@@ -18,6 +18,12 @@ from .trainers import Trainer
 from .trials import Miss, Trial
 
 SETTINGS = "the settings"  # as a probe: they differ, although no step showed it
+# What cannot be read until the other is mended.
+CONSEQUENCES = {
+    "momentum": {"momentum-schedule"},
+    "beta1": {"momentum-schedule"},
+    "gradient-hook": {"stale-gradients", "summed-weights"},
+}
 
 
 class Updates:
@@ -116,6 +122,9 @@ class Updates:
             for code, difference in merged.items()
             if difference.counts and not (trial.probe and difference.is_edge)
         }
+        for code, follows_from in CONSEQUENCES.items():
+            if follows_from & merged.keys() - self.findings.allow:
+                merged.pop(code, None)
         for difference in merged.values():
             difference.probe = trial.probe
             difference.effect = difference.effect or effect_of(difference, trial, len(merged))
@@ -137,6 +146,8 @@ class Updates:
         ):
             more.append(held)
             is_unread = False
+        if rows := update_causes.repeated_rows(findings, miss):
+            return [*more, rows]
         has_cause = any(difference.step for difference in (*known, *more))
         if two and (formula := update_causes.other_formula(self.trainers, two, miss, has_cause)):
             more.append(formula)
@@ -165,7 +176,10 @@ class Updates:
         findings = self.findings
         if reached := schedules.cut_short():
             findings.uncompared.append(f"the learning rates after {counted(reached, 'update')}")
-        if not schedules.is_known and any(course.schedule for course in schedules.courses):
+        may_change = (
+            course.schedule or course.trainer.setup.sets_rate for course in schedules.courses
+        )
+        if not schedules.is_known and any(may_change):
             titles = [c.trainer.side.title for c in schedules.courses if not c.is_known]
             count = counted(min(len(track.moves) for track in self.trial.tracks), "update")
             findings.uncompared.append(

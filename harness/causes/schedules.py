@@ -187,7 +187,8 @@ class Schedules:
         taken = rates.shares[rates.updates < len(two[1].rates)]
         if not (is_read or is_missed) and taken.max(initial=0) > PLAINLY:
             return  # the steps agree, so the user's code makes up for the rates
-        if rates.differ_in_size and (is_read or is_missed):
+        has_peaks = self.is_known or not rates.differ_in_shape  # the first steps do not tell them
+        if rates.differ_in_size and has_peaks and (is_read or is_missed):
             yield self.of_size(two, rates)
         if rates.differ_in_shape:
             yield self.of_shape(two, rates)

@@ -31,6 +31,7 @@ class Miss:
     operations: tuple[list[str], list[str]]
     summed: int | None  # the side that steps several weights for it
     in_rows: int | None  # the side that gets its gradient as rows
+    is_in_repeated_rows: bool = False  # whether at its first step it is those that differ
 
 
 @dataclass
@@ -167,7 +168,23 @@ class Trial:
         miss = self.misses[terms[1].names[0]]
         miss.steps[replays[0].recording.task.step or 0] = worst
         first = pair.arrange([change(replays[0], term) for term in pair.first])
-        miss.share = max(miss.share, share_between(first, change(replays[1], pair.second)))
+        second = change(replays[1], pair.second)
+        if miss.in_rows is not None and len(miss.steps) == 1:
+            miss.is_in_repeated_rows = lies_in_repeated_rows(first, second, replays[miss.in_rows])
+        miss.share = max(miss.share, share_between(first, second))
+
+
+def lies_in_repeated_rows(first: Array, second: Array, replay: Replay) -> bool:
+    """Whether the typical gap in the rows of repeated ids is far above that in the other rows."""
+    recording, gaps = replay.recording, np.abs(first - second).reshape(len(second), -1).mean(axis=1)
+    updating = (operation for operation in recording.operations if operation.stage == "update")
+    for value in {v for operation in updating for v in operation.inputs} & recording.data:
+        ids = replay[value].ravel()
+        if ids.dtype.kind == "i" and ids.size and ids.min() >= 0 and ids.max() < len(gaps):
+            repeats = np.bincount(ids, minlength=len(gaps)) > 1
+            if repeats.any() and np.median(gaps[repeats]) > 4 * gaps[~repeats].max(initial=0):
+                return True
+    return False
 
 
 def operations(replay: Replay, term: Term) -> list[str]:

@@ -99,14 +99,22 @@ def other_formula(trainers: Trainers, two: Two, miss: Miss, has_cause: bool) -> 
     return Difference(cause, step=min(miss.steps))
 
 
+def repeated_rows(findings: Findings, miss: Miss) -> Difference | None:
+    if (side := miss.in_rows) is None or not miss.is_in_repeated_rows:
+        return None
+    text = (
+        f"{findings.titles[side]} gets an embedding's gradient as one row for each id, and an "
+        "adaptive optimizer squares the rows of a repeated id before it adds them"
+    )
+    name = miss.names[side][0]
+    fix = (
+        f"keras.regularizers.L2(0.0)  # as the regularizer of {name}, for a gradient that is dense"
+    )
+    return Difference(Cause("repeated-rows", text, fix), side=side, step=min(miss.steps))
+
+
 def unknown(findings: Findings, two: Two | None, miss: Miss) -> Difference:
     cause = UNKNOWN._replace(fix=f"none known: compare the two updates of {listed(miss.names[1])}")
-    if miss.in_rows is not None:
-        text = (
-            f"{UNKNOWN.text}. {findings.titles[miss.in_rows]} gets this gradient as rows, and an "
-            "adaptive optimizer squares those of a repeated index before it adds them"
-        )
-        cause = Cause("unknown", text, "try tf.convert_to_tensor on each gradient before the step")
     side = 0 if two and two[0].learned is None and two[1].learned is not None else 1
     operations = dict(zip(findings.titles, miss.operations, strict=True))
     return Difference(cause, side=side, step=min(miss.steps), operations=operations)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..errors import BadInput
 from ..names import name_of
+from ..recording.nests import flattened
 from .arguments import as_batch, require_same_length
 
 DATASETS = {
@@ -26,8 +27,16 @@ class Batch(NamedTuple):
 class Batches:
     """Each is drawn once, and holds the first side's batch and what the second has of its own."""
 
-    def __init__(self, first: Iterator[Batch], second: Iterator[Batch], vary: bool) -> None:
-        self.sources, self.vary = zip(first, second, strict=True), vary
+    def __init__(
+        self,
+        first: Iterator[Batch],
+        second: Iterator[Batch],
+        vary: bool,
+        may_be_short: bool = False,
+    ) -> None:
+        """If they `may_be_short`, the last batch of an epoch can have fewer samples."""
+        self.sources = zip(first, second, strict=True)
+        self.vary, self.may_be_short = vary, may_be_short
         self.drawn: list[tuple[Batch, Batch]] = []
 
     def __getitem__(self, place: int) -> tuple[Batch, Batch]:
@@ -73,7 +82,13 @@ def opened(x: Any, y: Any, second_x: Any, second_y: Any) -> Iterator[Batches]:
             if (generator := getattr(loader, "generator", None)) is not None:
                 stack.callback(generator.set_state, generator.get_state())
         own = itertools.repeat(Batch(None)) if second_x is None else epochs(second_x, "second_x")
-        yield Batches(epochs(x, "x"), own, vary=True)
+        yield Batches(epochs(x, "x"), own, True, may_end_short(x))
+
+
+def may_end_short(dataset: Any) -> bool:
+    if specs := flattened(getattr(dataset, "element_spec", None)):
+        return any(spec.shape.rank and spec.shape[0] is None for spec in specs.values())
+    return not getattr(dataset, "drop_last", False)
 
 
 def epochs(dataset: Any, name: str) -> Iterator[Batch]:

@@ -104,9 +104,10 @@ def require_all_to_be_checked(runner: Runner) -> None:
                 "(model, loss, optimizer), or leave y out"
             )
         if side.given and not runner.batches.have_targets and (runner.training or not side.step):
+            how = "make each batch a pair (x, y)" if runner.batches.vary else "pass y"
             raise BadInput(
                 f"{side.argument} was given with its {listed(side.given)}, but there is no y to "
-                "check that on: pass y, or the model alone"
+                f"check that on: {how}, or pass the model alone"
             )
         has_update = side.step or "optimizer" in side.given
         if has_update and runner.training and other.optimizer_name is None:

@@ -54,7 +54,7 @@ class Passes:
             elif runner.scores or runner.batches.vary:
                 for place in range(runner.steps if runner.batches.vary else 1):
                     self.one_pass(self.tasks(place, None), [])
-            self.probes.two_samples()
+            self.probes.other_sizes()
         except Halt as halt:
             findings.undecided = findings.undecided or str(halt)
         if inferred:  # last, so that a fault which training shows too is reported with that

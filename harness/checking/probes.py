@@ -9,6 +9,7 @@ import numpy as np
 
 from ..causes.codes import EDGES
 from ..causes.context import Context
+from ..causes.ignored_labels import unreached_ignore_index
 from ..causes.optimizers import Updates
 from ..errors import CannotCompare
 from ..recording.nests import flattened, mapped
@@ -57,6 +58,7 @@ class Probes:
             recordings = [sweep.first.recording, sweep.second.recording]
             given = [sweep.first.given | ys[0], sweep.second.given | ys[1]]
             self.report(runner.compare(recordings, given, self.inference.rules), "other labels")
+        unreached_ignore_index(Context(runner.findings, outcome))
 
     def other_inputs(self, inferred: list[Recording]) -> None:
         """A recording holds one way of each branch, so these are run for real."""
@@ -68,17 +70,21 @@ class Probes:
             if recordings and self.has_turned(inferred, recordings):
                 self.report(self.runner.compare(recordings, [{}, {}], self.inference.rules), probe)
 
-    def two_samples(self) -> None:
-        """A lone sample hides a loss's reduction, and whatever mixes the samples."""
+    def other_sizes(self) -> None:
+        """A lone sample hides a loss's reduction, and whatever mixes the samples. Full batches
+        hide a division by the usual batch size."""
         runner, batches = self.runner, self.runner.batches[0]
-        if any(array.shape[:1] != (1,) for array in flattened(batches).values()):
+        lengths = {array.shape[:1] for array in flattened(batches).values()}
+        if lengths == {(1,)}:
+            probe, others = "a batch of two", [doubled(batch) for batch in batches]
+        elif len(lengths) == 1 and runner.batches.may_be_short and runner.scores:
+            probe, others = "a shorter batch", [Batch(*mapped(shortened, b)) for b in batches]
+        else:
             return
         has_step = runner.updates and any(side.step for side in runner.sides)
-        two = [doubled(batch) for batch in batches]
-        tasks = self.inference.tasks(two, 1 if has_step else None, runner.scores, has_step)
+        tasks = self.inference.tasks(others, 1 if has_step else None, runner.scores, has_step)
         if recordings := self.recorded(tasks):
-            outcome = runner.compare(recordings, [{}, {}], self.inference.rules)
-            self.report(outcome, "a batch of two")
+            self.report(runner.compare(recordings, [{}, {}], self.inference.rules), probe)
 
     def recorded(self, tasks: list[Task]) -> list[Recording] | None:
         """None if a side cannot run on a probe, which says nothing."""
@@ -151,6 +157,10 @@ def times(x: Any, factor: float) -> Any:
         return array * factor if array.dtype.kind == "f" and not is_mask else array
 
     return mapped(scaled, x)
+
+
+def shortened(_path: str, array: Array) -> Array:
+    return array[:-1]
 
 
 def doubled(batch: Batch) -> Batch:

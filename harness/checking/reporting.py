@@ -62,6 +62,11 @@ def left_out(passes: Passes) -> list[str]:
         return []
     outputs = zip(passes.findings.titles, passes.inference.uncompared, strict=True)
     found = [f"{title}'s output {abridged(names)}" for title, names in outputs if names]
+    found += (
+        f"what {side.title}'s function does after step {len(passes.losses)}, as it keeps a count"
+        for side in passes.runner.sides
+        if side.keeps_count
+    )
     branches = passes.probes.untaken_branches()
     return [*found, *passes.findings.uncompared, *([abridged(branches, 3)] if branches else [])]
 

@@ -91,6 +91,12 @@ class Contents:
                     function.__closure__[key].cell_contents = value
 
 
+def whole_numbers(things: Iterable[Any]) -> list[int]:
+    """Those that these containers and functions hold directly."""
+    holders = (x for x in things if type(x) in CONTAINERS or inspect.isfunction(x))
+    return [item for holder in holders for item in referred_to(holder) if type(item) is int]
+
+
 def identities(container: Any) -> list[int]:
     values = container.values() if isinstance(container, dict) else ()
     return [*map(id, container), *map(id, values)]

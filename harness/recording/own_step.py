@@ -67,7 +67,14 @@ def finish(recording: Recording, seen: Seen, accumulates: bool) -> bool:
         if len(seen.outputs) == 1 or not scored.isdisjoint(map(recording.unmoved, outputs.values()))
     ]
     recording.outputs = joined(recording, calls)
+    recording.place = recording.maker[losses[-1]].place
     recording.loss = summed(recording, losses)
+    if (terms := recording.size(recording.loss)) > 1:  # a tape differentiates their sum
+        result = (), recording.dtypes[recording.loss]
+        [recording.loss] = recording.add(
+            "sum", lambda x, _: [np.asarray(x[0].sum())], [recording.loss], [result]
+        )
+        recording.loss_terms = terms
     recording.real[recording.loss] = total([recording.real[loss].sum() for loss in losses])
     if accumulates and len(losses) == 1:
         unscale(recording)

@@ -39,6 +39,8 @@ class Side:
     loss_extra = ""  # what else shapes the loss, and would outlast replacing it
     optimizer_name: str | None = None
     step: Step | None = None  # if it trains by the user's own function
+    skips_penalties = False  # whether that function leaves the model's regularizers out
+    keeps_count = False  # whether that function counts its calls, and so may change later on
 
     def __init__(self, model: Any, argument: str) -> None:
         self.model, self.argument, self.title = model, argument, TITLES[self.framework]

@@ -46,7 +46,7 @@ def layer_paths(model: Any) -> dict[Any, str]:
     """Every layer in a model by the names that lead to it. The model's own is left out of them."""
     if is_saved(model):
         return {}
-    paths, waiting = {model: model.name}, [(model, "")]
+    paths, waiting = {model: getattr(model, "name", type(model).__name__)}, [(model, "")]
     for layer, prefix in waiting:
         for part, name in parts(layer).items():
             if part not in paths:
@@ -87,6 +87,8 @@ class Weights:
         for key, (name, variable) in named.items():
             if held(variable).dtype.is_floating:
                 self.add(variable, prefix + name, variable.trainable and key not in frozen)
+            else:  # such as a count of batches, which is named but not compared
+                self.names[key] = prefix + name
 
     def add(self, variable: Any, name: str, trains: bool) -> str:
         if (key := key_of(variable)) not in self.names:

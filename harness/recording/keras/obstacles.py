@@ -22,7 +22,10 @@ def loss_extra(model: keras.Model) -> str:
     """What a compiled model does to its loss."""
     if overrides(model, "compute_loss"):
         return f"the compute_loss of {name_of(model)}"
-    return "loss_weights" if model.get_compile_config().get("loss_weights") else ""
+    try:
+        return "loss_weights" if model.get_compile_config().get("loss_weights") else ""
+    except (NotImplementedError, TypeError):  # a loss or schedule of the user's has no config
+        return ""
 
 
 def inner_optimizers(optimizer: keras.Optimizer) -> list[keras.Optimizer]:

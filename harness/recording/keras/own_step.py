@@ -141,6 +141,14 @@ class TracedFunction(Traced):
         recording.changes_state = bool(run.assigned)
         side.accumulates = finish(recording, seen, side.accumulates)
         self.name_places()
+        scoring = [operation for operation in recording.operations if operation.stage == "loss"]
+        regularized = {
+            k for k, v in self.weights.variables.items() if getattr(v, "regularizer", None)
+        }
+        penalized = {weight.name for weight in recording.used_weights(scoring)}
+        side.skips_penalties = bool(regularized) and regularized.isdisjoint(penalized)
+        for weight in recording.weights.values() if side.skips_penalties else ():
+            weight.optimizer = weight.optimizer and weight.optimizer | {"l2": 0.0}
 
     def take_mean(self) -> None:
         """If the optimizer gets the mean of several gradients, the loss is the mean of theirs."""

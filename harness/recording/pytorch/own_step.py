@@ -15,6 +15,7 @@ from ..source_lines import running_frames, users_line
 from .calls import Calls
 from .dispatch import Dispatch
 from .hooks import gradient_hooks, held_back
+from .read_outs import ReadOut
 from .updates import boosted, groups_of, read_step
 
 
@@ -67,6 +68,10 @@ class StepCalls(Calls):
         result = super().call(function, args, kwargs)
         if recording.stage == "loss" and not self.sealed:
             self.claim(result)
+        is_number = function is Tensor.item and isinstance(result, float)
+        if is_number and self.dispatch.value(args[0]) in recording.data:
+            result = ReadOut(result)
+            result.recording = recording
         return result
 
     def differentiate(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...names import name_of
 from ...siblings import ports
+from ..closures import whole_numbers
 from ..nests import arguments_for, flattened, found_in, mapped
 from ..own_step import Step, finish
 from ..recording import Array, Call, Place, Recording, Task, Value, Weight
@@ -162,8 +163,10 @@ class PyTorchSide(Side):
         batch = [mapped(partial(enter, recording.inputs), self.typed(task.x))]
         batch.append(mapped(partial(enter, recording.targets), task.y))
         counts = [scheduler.last_epoch for scheduler in self.schedulers]
+        counters = whole_numbers(self.borrower.others)
         with calls.following(self.model, self.optimizers):
             step.function(*batch, *self.sample_weights(dispatch))
+        self.keeps_count |= whole_numbers(self.borrower.others) != counters
         calls.seen.ends = self.held_now(dispatch)
         self.accumulates = finish(recording, calls.seen, task.resumes and self.accumulates)
         for name, tensor in weights.items():
@@ -175,8 +178,8 @@ class PyTorchSide(Side):
         for scheduler, count in zip(self.schedulers, counts, strict=True):
             if has_stepped and scheduler.last_epoch == count:
                 recording.refuse(
-                    f"its function does not step its {name_of(scheduler)}, so the schedule would "
-                    "go unchecked: call scheduler.step() in it, or leave the scheduler off"
+                    f"its function does not step its {name_of(scheduler)} with every update, so "
+                    "the schedule cannot be followed: step it each time, or leave it off"
                 )
 
     def sample_weights(self, dispatch: Dispatch) -> list[Any]:
