@@ -87,6 +87,7 @@ class Case:
     training: Training = field(default_factory=Training)
     schedule: Schedule = field(default_factory=Schedule)
     article: Article = field(default_factory=Article)
+    keys: list[str] = field(default_factory=list)  # each layer's in its file: layers[2].branch[0]
     files: list[Path] = field(default_factory=list)  # all that it was read from
 
     @property

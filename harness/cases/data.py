@@ -12,6 +12,7 @@ from ..siblings import digits
 from ..siblings import reference as ref
 from .case import Data, Shape
 from .limits import MAX_VALUES
+from .losses import OVER_CLASSES, target_fault
 from .sources import CHANNELS, SOURCES, Stored, load
 from .table import Table
 
@@ -35,31 +36,58 @@ class Samples:
         if (values := len(y) * math.prod(output)) > MAX_VALUES:
             cause = f"its outputs are {values:,} values, over the limit of {MAX_VALUES:,}"
             self.table.fail("", f"{cause}; use fewer samples, with count")
-        indices = isinstance(loss, ref.CrossEntropy)
-        if len(output) == 1 and classes > 1 and (y.ndim == 1 or (indices and y.shape[1:] == (1,))):
-            labels = self.labels(y.reshape(-1), classes)
-            y = labels if indices else one_hot(labels, classes)
-            return Data(self.x, y, self.divisor, labels, self.picture)
-        y = y.astype(float).reshape(-1, 1) if output == (1,) and y.ndim == 1 else y.astype(float)
+        if self.are_labels(y, output, loss):
+            return self.labelled(y.reshape(len(y), *output[:-1]), classes, loss)
+        y = y.astype(float)
+        if classes == 1 and len(output) <= 2 and y.shape[1:] == output[:-1]:
+            y = y[..., None]
         if y.shape[1:] != output:
-            self.fail(f"each target is {list(y.shape[1:])}, but the output is {list(output)}")
-        if isinstance(loss, ref.BinaryCrossEntropy) and not 0 <= y.min() <= y.max() <= 1:
-            self.fail(f"{loss.kind} needs targets from 0 to 1, not from {y.min():g} to {y.max():g}")
-        if isinstance(loss, ref.CrossEntropy) and y.min() < 0:
-            self.fail(f"{loss.kind} needs targets of at least 0, not {y.min():g}")
+            cause = f"each target is {list(y.shape[1:])}, but the output is {list(output)}"
+            if len(output) == 2 and y.ndim == 1:
+                cause += '; for one target to a sequence, use sequence_mean or returns = "last"'
+            self.fail(cause)
+        if fault := target_fault(loss, y):
+            self.fail(fault)
         binary = len(output) == 1 and np.isin(y, (0, 1)).all()
         if binary and classes == 1:
             return Data(self.x, y, self.divisor, y[:, 0].astype(int), self.picture)
         classified = binary and (y.sum(axis=1) == 1).all()
         return Data(self.x, y, self.divisor, y.argmax(axis=1) if classified else None, self.picture)
 
-    def labels(self, y: ref.Array, classes: int) -> ref.Array:
-        if (wrong := np.flatnonzero((y != np.floor(y)) | (y < 0) | (y >= classes))).size:
+    @staticmethod
+    def are_labels(y: ref.Array, output: Shape, loss: ref.Loss) -> bool:
+        """Whether the targets name a class for each sample, or for each step of a sequence."""
+        if len(output) == 2:
+            return isinstance(loss, OVER_CLASSES) and y.shape[1:] == output[:1]
+        in_a_column = isinstance(loss, OVER_CLASSES) and y.shape[1:] == (1,)
+        return len(output) == 1 and output[0] > 1 and (y.ndim == 1 or in_a_column)
+
+    def labelled(self, y: ref.Array, classes: int, loss: ref.Loss) -> Data:
+        no_class = (y != np.floor(y)) | (y < 0) | (y >= classes)
+        if (wrong := no_class & (y != getattr(loss, "ignore_index", None))).any():
+            place = first(wrong)
             self.fail(
-                f"sample {wrong[0]} has the label {y[wrong[0]]:g}, but the network has {classes} "
+                f"{place_text(place)} has the label {y[place]:g}, but the network has {classes} "
                 f"outputs: give a class from 0 to {classes - 1}, or {classes} numbers"
             )
-        return y.astype(np.int64)
+        y = y.astype(np.int64)
+        labels = y if y.ndim == 1 and not no_class.any() else None
+        if not isinstance(loss, ref.CrossEntropy):
+            y = one_hot(y, classes)
+            if fault := target_fault(loss, y):
+                self.fail(fault)
+        return Data(self.x, y, self.divisor, labels, self.picture)
+
+    def check_ids(self, vocabulary: int, embedding: str) -> None:
+        """Whether the embedding at this key has a row for each of the inputs."""
+        ids = self.x if self.divisor == 1 else self.x / self.divisor
+        if (wrong := (ids != np.floor(ids)) | (ids < 0) | (ids >= vocabulary)).any():
+            place = first(wrong)
+            cause = f"{place_text(place)} has the id {ids[place]:g}, but {embedding} takes whole "
+            cause += f"numbers from 0 to {vocabulary - 1:,}"
+            if self.divisor != 1:
+                cause += f"; the data is divided by {self.divisor:g}, so write divide_by = 1"
+            self.table.fail(next(key for key in SOURCES if key in self.table), cause)
 
     def fail(self, cause: str) -> NoReturn:
         file = self.stored.y_file
@@ -67,7 +95,15 @@ class Samples:
 
 
 def one_hot(labels: ref.Array, classes: int) -> ref.Array:
-    return (labels[:, None] == np.arange(classes)).astype(float)
+    return (labels[..., None] == np.arange(classes)).astype(float)
+
+
+def first(found: ref.Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(found.argmax(), found.shape)))
+
+
+def place_text(place: tuple[int, ...]) -> str:
+    return f"sample {place[0]}" if len(place) == 1 else f"step {place[1]} of sample {place[0]}"
 
 
 def read_samples(table: Table, folder: Path, like: Samples | None = None) -> Samples:

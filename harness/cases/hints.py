@@ -18,12 +18,30 @@ SYNONYMS = {  # our word, and the words that people reach for; `explain` has tho
     "held_out": "test validation val valid eval",
     "schedule": "scheduler lrscheduler",
     "title": "name description",
-    "units": "neurons size outputs outfeatures",
+    "units": "neurons size outputs outfeatures hiddensize hidden embeddingdim outputdim",
+    "vocabulary": "numembeddings inputdim vocabsize vocabularysize",
+    "stack": "numlayers layers depth",
+    "returns": "returnsequences",
+    "activation": "nonlinearity",
+    "heads": "numheads nhead nheads",
+    "head_size": "keydim headdim",
+    "causal": "iscausal usecausalmask",
+    "masked": "mask maskzero keypaddingmask paddingmask",
+    "trains_padding": "paddingidx",
+    "branch": "layers body main",
+    "shortcut": "downsample projection skip",
+    "groups": "numgroups",
+    "scale": "scalefactor size",
+    "mode": "interpolation",
+    "align": "aligncorners",
+    "recurrent_weight": "recurrentkernel weighthh",
+    "recurrent_bias": "biashh",
+    "output_weight": "outproj outprojweight",
     "filters": "outchannels channels units",
     "kernel": "kernelsize size",
     "size": "poolsize kernelsize kernel",
-    "weight": "w gamma kernel",
-    "bias": "b usebias beta",
+    "weight": "w gamma kernel weightih inprojweight embeddings",
+    "bias": "b usebias beta biasih inprojbias",
     "init": "initializer kernelinitializer",
     "frozen": "trainable requiresgrad freeze",
     "rate": "p probability",
@@ -35,7 +53,7 @@ SYNONYMS = {  # our word, and the words that people reach for; `explain` has tho
     "eps": "epsilon",
     "rho": "alpha",
     "clip": "clipnorm clipvalue globalclipnorm",
-    "factor": "gamma",
+    "factor": "gamma upscalefactor blocksize",
     "every": "stepsize",
     "epochs": "steps iterations",
     "batch_size": "batch",
@@ -47,18 +65,32 @@ SYNONYMS = {  # our word, and the words that people reach for; `explain` has tho
     "count": "limit samples",
     "divide_by": "scale normalize",
 }
+FOLLOWS = "leave it out: the size of each input follows from the data"
 ADVICE = {  # for keys that have no one counterpart
     "activation": "an activation is a [[layers]] table of its own",
+    "dropout": "dropout is a [[layers]] table of its own",
+    "maskzero": "write masked = true in each later layer that should pass over the padding",
+    "unitforgetbias": 'init = "glorot" starts the forget bias at 1',
+    "normfirst": "put the norm first in a residual block's branch, or after the block",
+    "affine": "write weight = false and bias = false to do without them",
+    "normalizedshape": "write axes; their sizes follow from the data",
     "betas": "write beta1 and beta2",
-    **dict.fromkeys(
-        ("infeatures", "inchannels", "inputshape", "inputdim", "numfeatures"),
-        "leave it out: the size of each input follows from the data",
-    ),
+    **dict.fromkeys(("infeatures", "inchannels", "inputshape", "inputdim", "inputsize"), FOLLOWS),
+    **dict.fromkeys(("numfeatures", "numchannels", "embeddim", "dmodel", "maxlen"), FOLLOWS),
     **dict.fromkeys(("seed", "title"), "it belongs at the top of the file, before any table"),
     **dict.fromkeys(("epochs", "batchsize", "shuffle"), "it belongs under [training]"),
     **dict.fromkeys(("lr", "learningrate"), "write lr under [optimizer]"),
     **dict.fromkeys(("loss", "optimizer"), "it is a table of its own, with a kind"),
     **dict.fromkeys(("dtype", "ports"), "it is an option of the command, not of the case"),
+}
+COMPOSED = {  # the frameworks' layers that are no one kind here
+    "bidirectional": "write bidirectional = true in an rnn, lstm or gru",
+    "masking": "write masked = true in each layer that should pass over the padding",
+    "timedistributed": "a dense layer acts on each step as it is",
+    **dict.fromkeys(
+        ("transformer", "transformerencoder", "transformerencoderlayer"),
+        "build it from residual blocks, as the transformer example does",
+    ),
 }
 SLIPS = {  # what a line that is not TOML looks like, and what to do about it
     "[\u2018\u2019\u201c\u201d\u00ab\u00bb]": "use straight quotes",
@@ -89,6 +121,8 @@ def synonym(word: str, known: Iterable[str]) -> str | None:
 
 
 def value_hint(word: str, known: list[str]) -> str:
+    if "dense" in known and topics.plain(word) in COMPOSED:
+        return COMPOSED[topics.plain(word)]
     return nearest(synonym(word, known) or word, known)
 
 

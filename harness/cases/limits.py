@@ -12,7 +12,7 @@ from .case import Case
 MAX_LAYERS = 200
 MAX_PARAMETERS = 50_000_000
 MAX_VALUES = 200_000_000  # the outputs of all layers for one batch, or of the last for all samples
-MAX_REACH = 1024  # pixels, of a stride or a dilation
+MAX_REACH = 1024  # pixels, of a stride, a dilation or an upsampling
 MAX_STEPS = 10_000_000
 
 
@@ -25,18 +25,22 @@ def check_fits(case: Case, dtype: str) -> None:
     steps = math.ceil(len(case.data) / case.batch_size) * case.training.epochs
     if steps > MAX_STEPS:
         refuse("training.epochs", f"{steps:,} steps are over the limit of {MAX_STEPS:,}")
-    sizes: dict[str, float] = {}
+    sizes: list[tuple[str, float]] = []
     for key, data in (("data", case.data), ("held_out", case.held_out)):
         if data is not None:
-            sizes |= {f"{key}.x": largest(data.raw) / data.divisor, f"{key}.y": largest(data.y)}
-    pieces: dict[str, Piece] = {"loss": case.loss, "optimizer": case.optimizer}
+            sizes += [(f"{key}.x", largest(data.raw) / data.divisor), (f"{key}.y", largest(data.y))]
+    pieces: list[tuple[str, Piece]] = [("loss", case.loss), ("optimizer", case.optimizer)]
     for i, layer in enumerate(case.layers):
-        pieces[f"layers[{i}]"] = layer
-        sizes |= {f"layers[{i}].{name}": largest(a) for name, a in layer.arrays().items()}
-    for key, size in sizes.items():
+        key = case.keys[i] if case.keys else f"layers[{i}]"
+        pieces.append((key, layer))
+        sizes += [(f"{key}.{name}", largest(array)) for name, array in layer.arrays().items()]
+        exact = 2 ** (np.finfo(dtype).nmant + 1)  # ids travel in the run's dtype
+        if isinstance(layer, ref.Embedding) and len(layer.weight) > exact:
+            refuse(f"{key}.vocabulary", f"{dtype} tells only {exact:,} ids apart")
+    for key, size in sizes:
         if size > float(np.finfo(dtype).max):
             refuse(key, f"{size:g} is too large for {dtype}")
-    for key, piece in pieces.items():
+    for key, piece in pieces:
         for name, value in options(piece).items():
             if isinstance(value, float) and 0 < abs(value) < float(np.finfo(dtype).tiny):
                 refuse(f"{key}.{name}", f"{value:g} is too small for {dtype}")

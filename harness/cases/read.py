@@ -12,8 +12,9 @@ from . import EXAMPLES, example_names
 from .case import Article, Case, Schedule, Training
 from .data import read_samples
 from .hints import syntax_hint
-from .layers import LayerReader
-from .limits import MAX_LAYERS, check_fits
+from .layers.reader import LayerReader, tables_at
+from .limits import check_fits
+from .losses import check_inputs, check_options, check_output
 from .table import Table
 
 __all__ = ["check_fits", "parse_case", "read_case"]
@@ -56,30 +57,28 @@ def parse_case(document: dict[str, Any], name: str, folder: Path = Path()) -> Ca
     def section(key: str, kind: type) -> Any:
         return kind(**top.table(key).options(kind)) if key in top else kind()
 
-    tables = top.required("layers")
-    if not isinstance(tables, list) or not tables:
-        top.fail("layers", "expected one or more tables, each headed [[layers]]")
-    if len(tables) > MAX_LAYERS:
-        top.fail("layers", f"{len(tables):,} layers are over the limit of {MAX_LAYERS}")
+    tables = tables_at(top, "layers")
     loss = top.table("loss").piece(ref.LOSSES)
     optimizer = top.table("optimizer").piece(ref.OPTIMIZERS)
     training, seed = section("training", Training), top.get("seed", int, 0)
     samples = read_samples(top.table("data"), folder)
     count = len(samples.x)
-    reader = LayerReader(samples.x.shape[1:], min(training.batch_size or count, count), seed)
-    for i, table in enumerate(tables):
-        reader.add(Table(table, f"layers[{i}]"))
+    reader = LayerReader(samples.x.shape[1:], min(training.batch_size or count, count), count)
+    reader.follow(tables)
     held_out = read_samples(top.table("held_out"), folder, samples) if "held_out" in top else None
     output = reader.shapes[-1]
-    if isinstance(loss, ref.CrossEntropy) and (len(output) != 1 or output[0] < 2):
-        cause = f"needs a score for each of two or more classes, not {list(output)}"
-        top.fail("loss", f"{loss.kind} {cause}; for yes or no, use binary_cross_entropy")
+    check_output(loss, output, top)
+    for layer, key in zip(reader.layers, reader.keys, strict=True):
+        if isinstance(layer, ref.Embedding):
+            for each in filter(None, [samples, held_out]):
+                each.check_ids(len(layer.weight), key)
     case = Case(
         name=name,
         title=top.get("title", str, ""),
         seed=seed,
         layers=reader.layers,
-        sources=[(i,) for i in range(len(reader.layers))],
+        sources=reader.sources,
+        keys=reader.keys,
         shapes=reader.shapes,
         loss=loss,
         optimizer=optimizer,
@@ -91,42 +90,25 @@ def parse_case(document: dict[str, Any], name: str, folder: Path = Path()) -> Ca
         files=[*samples.stored.files, *(held_out.stored.files if held_out else [])],
     )
     check_together(case, top)
-    reader.draw_weights()
+    reader.draw_weights(seed)
     return case
 
 
 def check_together(case: Case, top: Table) -> None:
     """What is fine in each table, but not in combination."""
-    loss, output = case.loss, case.shapes[-1]
     if not any(layer.trainable() for layer in case.layers):
         top.fail("layers", "nothing to train: no layer has a parameter that is not frozen")
-    classes = output[-1] if isinstance(loss, ref.CrossEntropy) else 2
-    if (weights := getattr(loss, "class_weights", None)) is not None and len(weights) != classes:
-        top.fail("loss.class_weights", f"expected {classes} weights, not {len(weights)}")
-    if loss.reduction == "weighted_mean" and not isinstance(loss, ref.CrossEntropy):
-        top.fail("loss.reduction", "weighted_mean is for cross_entropy alone")
-    if isinstance(loss, ref.BinaryCrossEntropy | ref.CrossEntropy):
-        check_inputs(loss.inputs, case.layers, top.table("loss"))
+    check_options(case.loss, case.shapes[-1], top.table("loss"))
+    check_inputs(case.loss, case.layers, top.table("loss"))
     if getattr(case.optimizer, "nesterov", False) and not getattr(case.optimizer, "momentum", 0):
         top.fail("optimizer.nesterov", "it needs a momentum of more than 0")
     smallest = len(case.data) % case.batch_size or case.batch_size
-    for i, (layer, shape) in enumerate(zip(case.layers, case.shapes, strict=False)):
+    for i, layer in enumerate(case.layers):
         batched = isinstance(layer, ref.BatchNorm) and layer.trains_on == "batch"
-        if batched and smallest * math.prod(shape[1:]) == 1:
+        if batched and smallest * math.prod(case.input_shape(i)[1:]) == 1:
             cause = "batch_norm cannot train on a batch of one sample; change training.batch_size"
-            top.fail(f"layers[{i}]", cause)
+            top.fail(case.keys[i], cause)
     if slip := case.article.slip:
         case.article.slip = slip = top.table("article").choice("slip", BY_CODE)
         if not any(map(BY_CODE[slip].fits, case.layers)):
             top.fail("article.slip", f"no layer here can make the slip {slip!r}")
-
-
-def check_inputs(inputs: str, layers: list[ref.Layer], table: Table) -> None:
-    """Whether a cross-entropy gets the logits or probabilities that it expects."""
-    last = [x.kind for x in layers if not isinstance(x, ref.Flatten | ref.Reshape)][-1]
-    squashed = last in ("sigmoid", "softmax")
-    if inputs == "probabilities" and not squashed:
-        table.fail("inputs", f"probabilities come from a sigmoid or softmax, not {last}")
-    if squashed and "inputs" not in table:
-        cause = f"this loss takes logits by default, but the network ends in a {last}"
-        table.fail("inputs", f'{cause}; write inputs = "probabilities", or remove the {last}')

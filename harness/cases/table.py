@@ -23,6 +23,8 @@ FRACTION: Rule = (lambda v: 0 <= v < 1, "at least 0 and less than 1")
 REACH: Rule = (lambda v: 1 <= v <= MAX_REACH, f"from 1 to {MAX_REACH:,}")
 RANGES: dict[str, Rule] = {
     **dict.fromkeys(("units", "filters", "groups", "size"), POSITIVE),
+    **dict.fromkeys(("heads", "head_size", "vocabulary", "stack"), POSITIVE),
+    **dict.fromkeys(("output_padding", "gamma"), NOT_NEGATIVE),
     **dict.fromkeys(("stride", "dilation"), REACH),
     **dict.fromkeys(("epochs", "batch_size", "every", "count", "shape", "kernel"), POSITIVE),
     **dict.fromkeys(("eps", "delta", "clip_limit", "divide_by", "factor", "alpha"), POSITIVE),
@@ -103,7 +105,8 @@ class Table:
             items = value if isinstance(value, list) else [value]
             if parts[-1] is not ...:  # 1 stands for (1, 1), and (1, 2) for (1, 1, 2, 2)
                 if not items or len(parts) % len(items):
-                    self.fail(key, f"expected a number or {len(parts)} of them, not {brief(value)}")
+                    wanted = f"a number or {len(parts)} of them" if parts[1:] else "one number"
+                    self.fail(key, f"expected {wanted}, not {brief(value)}")
                 items = [item for item in items for _ in range(len(parts) // len(items))]
             return tuple(self.converted(key, item, parts[0]) for item in items)
         if kind in (int, float):
@@ -172,6 +175,8 @@ class Table:
                     cause = (
                         f"ragged: {place(0, shape)} is {first}, but {place(n, shape)} is {other}"
                     )
+                    if key == "x" and len(shape) == 1 and length and lengths[0]:
+                        cause += "; pad shorter sequences with zeros at the end"
                     self.fail(key, cause)
             shape.append(len(level[0]))
             if len(shape) > 4:

@@ -6,6 +6,7 @@ from typing import Any
 import tomli_w
 
 from ..pieces import Piece, array_names, options
+from ..siblings import reference as ref
 from .case import Case
 
 
@@ -14,6 +15,22 @@ def table(piece: Piece) -> dict[str, Any]:
     for name in array_names(type(piece)):
         settings[name] = False if (array := getattr(piece, name)) is None else array.tolist()
     return {"kind": piece.kind, **settings}
+
+
+def layer_tables(case: Case) -> list[dict[str, Any]]:
+    """The flat list of layers, nested into residual blocks again."""
+    paths: list[list[dict[str, Any]]] = [[]]  # for each value, the tables that lead to it
+    for layer, sources in zip(case.layers, case.sources, strict=True):
+        if not isinstance(layer, ref.Add):
+            paths.append([*paths[sources[0]], table(layer)])
+            continue
+        branch, shortcut = (paths[source] for source in sources)
+        fork = sum(one is other for one, other in zip(branch, shortcut, strict=False))
+        block = {"kind": layer.kind, "branch": branch[fork:]}
+        if shortcut[fork:]:
+            block["shortcut"] = shortcut[fork:]
+        paths.append([*branch[:fork], block])
+    return paths[-1]
 
 
 def case_text(case: Case) -> str:
@@ -26,7 +43,7 @@ def case_text(case: Case) -> str:
             "optimizer": table(case.optimizer),
             "schedule": dataclasses.asdict(case.schedule),
             "training": training,
-            "layers": [table(layer) for layer in case.layers],
+            "layers": layer_tables(case),
             "data": {"x": case.data.inputs(..., "float64").tolist(), "y": case.data.y.tolist()},
         },
         indent=1,
