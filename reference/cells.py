@@ -60,8 +60,10 @@ class LSTM(Recurrent):
     state_size = 2
 
     def open_gates(self, a: Array, h: Array, w: Weights) -> tuple[Array, ...]:
-        i, f, g, o = np.split(a + h @ w.recurrent_weight.T + w.recurrent_bias, 4, axis=-1)
-        return sigmoid(i), sigmoid(f), np.tanh(g), sigmoid(o)
+        z = a + h @ w.recurrent_weight.T + w.recurrent_bias
+        z = z.reshape(len(z), 4, -1).transpose(1, 0, 2)  # [gate, batch, hidden]
+        (i, f, _, o), g = sigmoid(z), np.tanh(z[2])
+        return i, f, g, o
 
     def step(self, a: Array, state: State, w: Weights) -> State:
         h, m = state

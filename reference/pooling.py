@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -46,7 +47,8 @@ class MaxPool(Pool):
     pad_value: float = -math.inf  # so that padding never wins
 
     def forward(self, x: Array) -> Array:
-        return self.windows(x, self.pad_value).max(axis=self.window_axes())
+        windows = self.windows(x, self.pad_value)  # NumPy's max is slow along such short axes
+        return reduce(np.maximum, (windows[..., *place] for place in np.ndindex(self.size)))
 
     def backward(self, x: Array, y: Array, dy: Array) -> Array:
         winners = first_largest(self.windows(x, self.pad_value), self.size)
