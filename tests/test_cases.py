@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from gradparity.cases import EXAMPLES, data, example_names, limits
 from gradparity.cases.case import Article, Schedule, Training
 from gradparity.cases.hints import SYNONYMS
+from gradparity.cases.layers.reader import RULES
 from gradparity.cases.read import KEYS, check_fits, parse_case, read_case
 from gradparity.cases.write import case_text
 from gradparity.errors import BadInput
@@ -26,6 +27,10 @@ from gradparity.sweep.draw import draw_case
 
 OR = (EXAMPLES / "or.toml").read_text()
 CNN = (EXAMPLES / "cnn.toml").read_text().replace("digits = 100", "digits = 4")
+LSTM, TRANSFORMER = (
+    (EXAMPLES / f"{name}.toml").read_text().replace("digits = 100", "digits = 4")
+    for name in ("lstm", "transformer")
+)
 DOC = (Path(__file__).parents[1] / "docs" / "case-format.md").read_text(encoding="utf-8")
 W1, X, Y = "weight = [[0.2, 0.3], [0.4, 0.5]]", "x = [[0, 1]]", "y = [[1, 0]]"
 
@@ -238,10 +243,11 @@ SCALARS = (
 @settings(max_examples=200)
 @given(st.data(), st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3), max_leaves=4))
 def test_any_value_at_any_key_is_refused_or_runs(choose, value):
-    document = tomllib.loads(choose.draw(st.sampled_from([OR, CNN])))
+    document = tomllib.loads(choose.draw(st.sampled_from([OR, CNN, LSTM, TRANSFORMER])))
     document["training"]["epochs"] = 1
     sections = [part for part in document.values() if isinstance(part, dict)]
-    table = choose.draw(st.sampled_from([document, *sections, *document["layers"]]))
+    inner = [table for layer in document["layers"] for table in layer.get("branch", [])]
+    table = choose.draw(st.sampled_from([document, *sections, *document["layers"], *inner]))
     options = option_fields(KINDS[table["kind"]]) if "kind" in table else data.KEYS
     table[choose.draw(st.sampled_from([*table, *options]))] = value
     with contextlib.suppress(BadInput):
@@ -270,6 +276,7 @@ def test_the_docs_name_every_kind_with_its_options(kind):
 
 def test_the_docs_name_every_other_key_and_limit():
     keys = [key for table in (Training, Schedule, Article) for key in option_fields(table)]
+    keys += [key for rules in RULES.values() for key in rules.keys]
     for word in [*KEYS, *data.KEYS, *keys, *ref.INITIALIZERS, *example_names()]:
         assert re.search(rf"`\W*{word}\W", DOC), word
     for name, limit in vars(limits).items():

@@ -210,7 +210,7 @@ def test_a_random_network_agrees_with_its_conversions(seed):
         case.data.y[: max(case.batch_size, 2)],
     )
     case.optimizer.l2 = 0.0
-    network = reference.Network(case.layers, case.loss, case.optimizer)
+    network = reference.Network(case.layers, case.loss, case.optimizer, sources=case.sources)
     for to in ("torch", "keras"):
         model = convert(network, to, x)
         weights = [w for w in model.parameters() if w.requires_grad] if to == "torch" else None

@@ -8,6 +8,7 @@ from running import ROOT, SIDES, compared, example
 
 from gradparity.cases import example_names
 from gradparity.cases.read import read_case
+from gradparity.cases.write import layer_tables
 from gradparity.run.play import SLIPPED
 from gradparity.run.results import as_report
 
@@ -34,7 +35,7 @@ def test_all_sides_agree(name):
     assert {1, run.plan.steps} <= run.judged
 
 
-@pytest.mark.parametrize("name", ["or", "digits", "cnn"])
+@pytest.mark.parametrize("name", ["or", "digits", "cnn", "resnet", "lstm", "transformer"])
 def test_all_sides_agree_in_float32(name):
     run = compared(read_case(name), "float32")
     assert run.findings == []
@@ -121,10 +122,24 @@ def test_mazur(side):
     close(at(MAZUR, side).loss, 0.291027774, 5e-10)
 
 
+LEARNERS = {
+    "cnn": {"conv2d", "batch_norm", "adam"},
+    "resnet": {"conv2d", "batch_norm", "residual"},
+    "lstm": {"lstm"},
+    "transformer": {"position_table", "self_attention", "layer_norm", "residual"},
+}
+
+
 @each_side
-def test_cnn_learns_the_digits(side):
-    case, final = example("cnn").plan.case, at("cnn", side)
-    assert {"conv2d", "batch_norm", "adam"} <= {p.kind for p in [*case.layers, case.optimizer]}
-    assert final.loss < at("cnn", side, 0).loss / 2
+@pytest.mark.parametrize("name", LEARNERS)
+def test_it_learns_the_digits(name, side):
+    case, final = example(name).plan.case, at(name, side)
+    assert LEARNERS[name] <= {p.kind for p in [*case.layers, case.optimizer]}
+    assert final.loss < at(name, side, 0).loss / 2
     assert np.mean(final.output.argmax(axis=1) == case.data.labels) >= 0.9
-    close(final.output, at("cnn", "reference").output, 1e-9)
+    close(final.output, at(name, "reference").output, 1e-9)
+
+
+def test_the_resnet_has_a_block_with_a_projection_and_one_without():
+    blocks = [table for table in layer_tables(read_case("resnet")) if table["kind"] == "residual"]
+    assert [len(block.get("shortcut", [])) for block in blocks] == [0, 1]

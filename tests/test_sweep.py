@@ -5,19 +5,21 @@ import math
 import shlex
 import tomllib
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from benchmarks.planting import in_loss
-from running import as_json, command, compared, program
+from running import ROOT, as_json, command, compared, program
 
 from gradparity import reference as ref
-from gradparity.cases.read import parse_case
-from gradparity.cases.write import case_text
+from gradparity.cases.read import parse_case, read_case
+from gradparity.cases.write import case_text, layer_tables
 from gradparity.errors import TooWide
 from gradparity.judge.slips import is_square
 from gradparity.names import PORTS
 from gradparity.pieces import KINDS, choices
+from gradparity.reference.sequences import real_steps
 from gradparity.run.plan import Plan
 from gradparity.run.play import play
 from gradparity.siblings import load_port
@@ -30,7 +32,7 @@ each_dtype = pytest.mark.parametrize("dtype", ["float64", "float32"])
 
 @cache
 def drawn():
-    return [draw_case(seed) for seed in range(300)]
+    return [draw_case(seed) for seed in range(400)]
 
 
 def pieces(case):
@@ -39,10 +41,20 @@ def pieces(case):
 
 def inputs_to(kind, case):
     """Each layer of this kind, with what reaches it at the start."""
-    values = ref.Network(case.layers).forward(case.data.inputs(..., "float64"))
-    return [
-        (layer, x) for layer, x in zip(case.layers, values, strict=False) if type(layer) is kind
-    ]
+    network = ref.Network(case.layers, sources=case.sources)
+    values = network.forward(case.data.inputs(..., "float64"))
+    found = [i for i, layer in enumerate(case.layers) if type(layer) is kind]
+    return [(case.layers[i], network.input_of(i, values)) for i in found]
+
+
+def hides_padding(kind, case):
+    masked = any(isinstance(layer, kind) and layer.masked for layer in case.layers)
+    return masked and not real_steps(case.data.raw).all()
+
+
+def blocks(case):
+    """The table of each residual block that is not inside another."""
+    return [table for table in layer_tables(case) if table["kind"] == "residual"]
 
 
 def has_ties(layer, x):
@@ -63,16 +75,25 @@ def test_a_short_sweep_agrees(dtype, seed, tmp_path, monkeypatch):
 
 def test_a_product_flushed_to_zero_and_then_divided_by_eps_is_no_fault():
     """TensorFlow flushes Adam's rate * mean, 1e-39 here, before it divides by 5e-9."""
-    assert compared(draw_case(10159), "float32", ["tensorflow"]).findings == []
+    document = {
+        "layers": [{"kind": "dense", "weight": [[0.0]], "bias": False}],
+        "loss": {"kind": "absolute_error"},
+        "optimizer": {"kind": "adam", "lr": 0.001, "eps": 5e-9, "eps_position": "before_correction"},
+        "data": {"x": [[3e-35]], "y": [[1]]},
+    }
+    run = compared(parse_case(document, "tiny"), "float32", ["tensorflow"])
+    moved = {side: h.last.after["arrays"][0]["weight"].any() for side, h in run.sides.items()}
+    assert moved == {"reference": True, "tensorflow": False}
+    assert run.findings == []
 
 
 @each_dtype
-@pytest.mark.parametrize("seed", [80, 81, 82, 10007, 10024])
+@pytest.mark.parametrize("seed", [80, 81, 82, 83, "layer-norm.toml"])
 def test_the_compiled_tensorflow_loop_agrees(seed, dtype, monkeypatch):
-    """In the last two, XLA is apt to compute a layer norm twice, and to round each copy its own
-    way: once for the record, and once fused into the layer after it."""
     monkeypatch.setattr("gradparity.run.plan.COMPILE_FROM", 1)
-    run = compared(draw_case(seed), dtype, ["tensorflow"])
+    is_file = isinstance(seed, str)
+    case = read_case(str(ROOT / "tests" / "cases" / seed)) if is_file else draw_case(seed)
+    run = compared(case, dtype, ["tensorflow"])
     assert run.plan.loop_length
     assert run.findings == []
 
@@ -102,6 +123,14 @@ def test_the_draws_cover_every_kind_and_every_named_option():
     assert wanted - met == set()
 
 
+@pytest.mark.parametrize("kind", ref.LAYERS.values(), ids=ref.LAYERS)
+def test_each_layer_is_drawn_with_each_of_its_named_options(kind):
+    layers = [layer for case in drawn() for layer in case.layers if type(layer) is kind]
+    assert layers
+    for name, values in choices(kind).items():
+        assert {getattr(layer, name) for layer in layers} == set(values), name
+
+
 AWKWARD = {
     "a batch of one": lambda c: c.batch_size == 1,
     "a short last batch": lambda c: len(c.data) % c.batch_size,
@@ -118,6 +147,25 @@ AWKWARD = {
     "groups": lambda c: any(getattr(layer, "groups", 1) > 1 for layer in c.layers),
     "dilation": lambda c: any(2 in getattr(layer, "dilation", ()) for layer in c.layers),
     "same padding": lambda c: any(getattr(layer, "padding", 0) == "same" for layer in c.layers),
+    "an output padding": lambda c: any(any(getattr(x, "output_padding", ())) for x in c.layers),
+    "a plain block": lambda c: any("shortcut" not in block for block in blocks(c)),
+    "a projection": lambda c: any("shortcut" in block for block in blocks(c)),
+    "a block in a block": lambda c: any(
+        table["kind"] == "residual" for block in blocks(c) for table in block["branch"]
+    ),
+    "an LSTM over 100 steps": lambda c: any(x.shape[1] == 100 for _, x in inputs_to(ref.LSTM, c)),
+    "a stack": lambda c: any(
+        all(isinstance(layer, ref.Recurrent) for layer in two) for two in pairwise(c.layers)
+    ),
+    "one bias of two": lambda c: any(
+        isinstance(x, ref.Recurrent) and x.bias is not None and x.recurrent_bias is None
+        for x in c.layers
+    ),
+    "padding in a recurrence": lambda c: hides_padding(ref.Recurrent, c),
+    "padding in attention": lambda c: hides_padding(ref.SelfAttention, c),
+    "padding in a mean": lambda c: hides_padding(ref.SequenceMean, c),
+    "several heads": lambda c: any(getattr(layer, "heads", 1) > 1 for layer in c.layers),
+    "a class for each step": lambda c: c.data.y.ndim == 2 and c.data.y.dtype.kind == "i",
     "class indices": lambda c: c.data.y.ndim == 1,
     "class weights": lambda c: getattr(c.loss, "class_weights", None),
     "a changing rate": lambda c: len({Plan(c, "float64").batch(t)["lr"][0] for t in (1, 2)}) > 1,
