@@ -79,10 +79,9 @@ def test_one_or_two_biases(options, biases):
 
 
 def assert_drawn_alike(ours, theirs):
-    """With thousands of numbers, the quantiles of two draws are close beside their spread."""
     assert ours.size == theirs.size
     levels = np.linspace(0.1, 0.9, 9)
-    within = 0.3 * theirs.std() if theirs.size < 10_000 else 0.06 * theirs.std()
+    within = 15 * theirs.std() / np.sqrt(theirs.size)  # six standard errors of a gap in quantiles
     np.testing.assert_allclose(np.quantile(ours, levels), np.quantile(theirs, levels), atol=within)
 
 

@@ -78,7 +78,12 @@ def test_a_product_flushed_to_zero_and_then_divided_by_eps_is_no_fault():
     document = {
         "layers": [{"kind": "dense", "weight": [[0.0]], "bias": False}],
         "loss": {"kind": "absolute_error"},
-        "optimizer": {"kind": "adam", "lr": 0.001, "eps": 5e-9, "eps_position": "before_correction"},
+        "optimizer": {
+            "kind": "adam",
+            "lr": 0.001,
+            "eps": 5e-9,
+            "eps_position": "before_correction",
+        },
         "data": {"x": [[3e-35]], "y": [[1]]},
     }
     run = compared(parse_case(document, "tiny"), "float32", ["tensorflow"])
