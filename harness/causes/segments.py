@@ -17,7 +17,7 @@ from ..twins.replay import Replay
 from .readings import Reading, alternatives, fits
 from .recognising import Axes, layer_from, recognised
 
-GLOBAL_POOLS = ref.GlobalAvgPool2d, ref.GlobalMaxPool2d
+RANKS = {"1d": 3, "2d": 4}  # of the input, by the end of a layer's kind
 MOVE = "move"
 
 
@@ -120,14 +120,16 @@ class Segment:
             return None
         x, task = self.x, self.replay.recording.task
         layer = layer_from(self.spec | {role: self.array(role) for role in self.weights})
-        if isinstance(layer, (ref.Sliding, ref.Pad2d, *GLOBAL_POOLS)) and x.ndim != 4:
+        if x.ndim != RANKS.get(layer.kind[-2:], x.ndim):
             return None
-        if isinstance(layer, ref.MaxPool2d | ref.AvgPool2d) and covers_the_image(layer, x.shape):
+        if isinstance(layer, ref.MaxPool | ref.AvgPool) and covers_the_image(layer, x.shape):
             return from_spec({"kind": f"global_{layer.kind}"})
-        if isinstance(layer, ref.Sliding):
+        if isinstance(layer, ref.TransposedConvolution):
+            layer = with_plain_cropping(layer, x.shape)
+        elif isinstance(layer, ref.Sliding):
             layer.padding = layer.margins(x.shape)
             vars(layer)["stride"] = layer.geometry()[1]
-            if isinstance(layer, ref.AvgPool2d) and not any(layer.padding):
+            if isinstance(layer, ref.AvgPool) and not any(layer.padding):
                 layer.count_padding = True  # there is none to count
         elif isinstance(layer, ref.BatchNorm):
             layer.training = task.training or layer.trains_on == "batch"
@@ -140,9 +142,18 @@ class Segment:
             layer.axis %= x.ndim
         elif isinstance(layer, ref.LayerNorm):
             layer.axes = layer.feature_axes(x)
+        elif isinstance(layer, ref.Masked) and layer.masked:
+            layer.real = next(self.masks(), None)
         if layer.parameters:
             vars(layer)["frozen"] = ()  # which parameters train is compared apart
         return layer
+
+    def masks(self) -> Iterator[Array]:
+        """The truth values that it reads, one for each step of each sequence. The last first."""
+        recording, steps = self.replay.recording, self.given.shape[:2]
+        for value in sorted({v for op in self.operations for v in op.inputs}, reverse=True):
+            if recording.dtypes[value] == "bool" and recording.shapes[value] == steps:
+                yield self.replay[value]
 
     @cached_property
     def dy(self) -> Array | None:
@@ -208,7 +219,17 @@ def batches_averaged(call: Call | None) -> int | None:
     return None
 
 
-def covers_the_image(layer: ref.MaxPool2d | ref.AvgPool2d, shape: tuple[int, ...]) -> bool:
+def with_plain_cropping(layer: ref.TransposedConvolution, shape: tuple[int, ...]) -> ref.Layer:
+    """With output padding only where nothing is cropped, so that equal layers have equal options."""
+    starts, lengths = layer.margins(shape)[::2], layer.output_shape(shape)[2:]
+    whole = (np.array(shape[2:]) - 1) * layer.stride + layer.span()
+    ends = whole - starts - lengths
+    margins = np.stack([starts, np.maximum(ends, 0)], axis=1).ravel()
+    extra = np.maximum(-ends, 0)
+    return changed(layer, padding=tuple(margins.tolist()), output_padding=tuple(extra.tolist()))
+
+
+def covers_the_image(layer: ref.MaxPool | ref.AvgPool, shape: tuple[int, ...]) -> bool:
     return layer.size == shape[2:] and not any(layer.margins(shape))
 
 

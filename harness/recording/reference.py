@@ -12,7 +12,8 @@ from .own_step import Step
 from .recording import Array, Call, Held, Place, Recording, Task, Value, Weight
 from .side import IMAGE_SIDES, Side
 
-Key = tuple[int, str]  # an array: its layer's place in the chain, and its name
+Key = tuple[int, str]  # an array: its layer's place in the network, and its name
+MOVING = ref.Flatten, ref.Reshape, ref.Transpose, ref.Add
 
 
 class ReferenceSide(Side):
@@ -35,7 +36,8 @@ class ReferenceSide(Side):
                 raise self.refusal(f"{given!r} where a reference {kind.__name__} belongs")
         self.loss, self.optimizer = loss or network.loss, optimizer or network.optimizer
         self.names = layer_names([getattr(x, "kind", type(x).__name__) for x in network.layers])
-        self.versions, self.takes_floats = {"numpy": np.__version__}, True
+        self.versions = {"numpy": np.__version__}
+        self.takes_floats = not isinstance(network.layers[0], ref.Embedding)
         self.loss_name, self.optimizer_name = self.loss.kind, self.optimizer.kind
         self.last: Pass | None = None
 
@@ -91,7 +93,7 @@ class Pass:
             return [np.asarray(result) for result in rule(*arrays)]
 
         results = kernel([self.arrays[value] for value in inputs], False)
-        kinds = [(result.shape, self.side.dtype) for result in results]
+        kinds = [(r.shape, "bool" if r.dtype == bool else self.side.dtype) for r in results]
         values = self.recording.add(name, kernel, inputs, kinds, moves)
         self.arrays.update(zip(values, results, strict=True))
         return values
@@ -100,10 +102,12 @@ class Pass:
         recording, task, side = self.recording, self.task, self.side
         if not isinstance(task.x, np.ndarray):
             raise ValueError("a reference network takes one array")
-        values = [self.leaf(side.typed(task.x), data=True)]
-        for i in range(len(side.model.layers)):
-            values.append(self.forward(i, values[-1]))
-        recording.inputs[""], recording.outputs[""] = values[0], values[-1]
+        x, first = side.typed(task.x), side.model.layers[0]
+        values = [self.leaf(first.ids(x) if isinstance(first, ref.Embedding) else x, data=True)]
+        recording.inputs[""] = values[0]
+        for i, sources in enumerate(side.model.sources):
+            values.append(self.forward(i, [values[source] for source in sources]))
+        recording.outputs[""] = values[-1]
         recording.real[values[-1]] = self.arrays[values[-1]]
         recording.stage, recording.place = "loss", Place(Call(f"the loss ({side.loss_name})"))
         if task.y is not None:
@@ -112,20 +116,32 @@ class Pass:
             dy = self.leaf(task.upstream("", recording.shapes[values[-1]]), data=True)
         if task.differentiates:
             recording.stage = "backward"
-            recording.gradients[values[-1]] = [dy]
-            for i in reversed(range(len(self.layers))):
-                dy = self.backward(i, values[i], values[i + 1], dy)
-                recording.gradients[values[i]] = [dy]
+            self.backpropagate(values, dy)
         if task.update:
             self.update()
         self.earlier = None
 
-    def forward(self, i: int, x: Value) -> Value:
+    def backpropagate(self, values: list[Value], dy: Value) -> None:
+        """A value that is read twice gets both gradients."""
+        gradients = self.recording.gradients
+        gradients[values[-1]] = [dy]
+        for i, sources in reversed(list(enumerate(self.side.model.sources))):
+            dx = self.backward(i, gradients[values[i + 1]][-1])
+            for value in filter(self.recording.is_float, (values[source] for source in sources)):
+                gradients[value] = [self.total([*gradients.get(value, ()), dx])]
+
+    def total(self, values: list[Value]) -> Value:
+        if len(values) == 1:
+            return values[0]
+        return self.apply("add", lambda first, *others: [sum(others, first)], *values)[0]
+
+    def forward(self, i: int, sources: list[Value]) -> Value:
         recording, layer, name = self.recording, self.side.model.layers[i], self.side.names[i]
         layer = changed(layer, training=self.task.training, mask=None)
         spec = {"kind": layer.kind} | options(layer) if hasattr(layer, "kind") else None
-        call, roles = Call(name, spec, x=x), list(layer.arrays())
+        call, roles = Call(name, spec if len(sources) == 1 else None), list(layer.arrays())
         recording.place = Place(call)
+        call.x, x = sources[0], self.total(sources)
         held = [self.kept((i, role), array) for role, array in layer.arrays().items()]
         for role, value in zip(roles, held, strict=True):
             weight = Weight(f"{name} {role}", value, role in layer.trainable())
@@ -138,6 +154,11 @@ class Pass:
             shape = layer.mask_shape(recording.shapes[x])
             noise, self.arrays[noise] = recording.draw("uniform", shape, self.side.dtype)
             roles, held = ["mask"], [noise]
+        if isinstance(layer, ref.Masked):
+            layer.real = None
+            if layer.masked:
+                real = self.apply("padding", lambda x: [ref.sequences.real_steps(x)], recording.inputs[""])
+                roles, held = [*roles, "real"], [*held, *real]
 
         def holding(*arrays: Array) -> Any:
             fields = dict(zip(roles, arrays, strict=True))
@@ -145,14 +166,14 @@ class Pass:
                 fields["mask"] = fields["mask"] >= layer.rate
             return changed(layer, **fields)
 
-        moves = isinstance(layer, ref.Flatten | ref.Reshape)
+        moves = isinstance(layer, MOVING)
         [call.y] = self.apply(name, lambda x, *w: [holding(*w).forward(x)], x, *held, moves=moves)
         if isinstance(layer, ref.BatchNorm) and layer.uses_batch():
             new = self.apply(name, lambda x, *w: holding(*w).next_statistics(x).values(), x, *held)
             for role, value in zip(layer.statistics, new, strict=True):
                 self.state[i, role] = self.weights[i, role].after_forward = value
         recording.calls.append(call)
-        self.layers.append((holding, held, recording.place))
+        self.layers.append((holding, [x, call.y, *held], recording.place))
         return call.y
 
     def score(self, output: Value) -> Value:
@@ -167,8 +188,8 @@ class Pass:
         recording.real[recording.loss] = self.arrays[recording.loss]
         return self.apply(loss.kind, lambda y, t: [loss.backward(y, t)], output, target)[0]
 
-    def backward(self, i: int, x: Value, y: Value, dy: Value) -> Value:
-        holding, held, self.recording.place = self.layers[i]
+    def backward(self, i: int, dy: Value) -> Value:
+        holding, (x, y, *held), self.recording.place = self.layers[i]
         name, roles = self.side.names[i], self.side.model.layers[i].trainable()
 
         def gradients(x: Array, dy: Array, *arrays: Array) -> list[Array]:
