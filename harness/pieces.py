@@ -61,12 +61,22 @@ def layer_spec(layer: ref.Layer, input_shape: tuple[int, ...], shared_mask: bool
     """A layer as a port takes it, with what follows from the shape of its input."""
     spec = to_spec(layer, input_shape=input_shape, shared_mask=shared_mask)
     if isinstance(layer, ref.Sliding):
-        spec |= {"margins": layer.margins(input_shape), "stride": layer.geometry()[1]}
-        if any(margins := spec["margins"]) and margins == changed(layer, padding="same").margins(
-            input_shape
-        ):
+        margins = margins_of(layer, input_shape)
+        spec |= {"margins": margins, "stride": layer.geometry()[1]}
+        if any(margins) and margins == margins_of(changed(layer, padding="same"), input_shape):
             spec["padding"] = "same"  # which Keras has built in
     return spec
+
+
+def margins_of(layer: ref.Sliding, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What is padded on each side, or what a transposed convolution crops from each side of all
+    that its kernel reaches. That is negative where its output goes on further."""
+    margins = list(layer.margins(shape))
+    if isinstance(layer, ref.TransposedConvolution):
+        for axis, length in enumerate(layer.output_shape(shape)[2:]):
+            reached = (shape[2 + axis] - 1) * layer.stride[axis] + layer.span()[axis]
+            margins[2 * axis + 1] = reached - margins[2 * axis] - length
+    return tuple(margins)
 
 
 def loss_spec(loss: ref.Loss, y: ref.Array) -> Spec:

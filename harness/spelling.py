@@ -67,15 +67,9 @@ def code_for(
     if isinstance(piece, ref.Optimizer) and side == "torch":
         like = load_port(side).layer(layer_spec(ref.Dense(np.ones((1, 1))), (1, 1))).parameters()
     built = build(piece, side, like, dtype)
-    hooked = (
-        isinstance(piece, ref.Optimizer)
-        and side == "torch"
-        and load_port(side, "build").needs_hook(to_spec(piece))
-    )
     spelled = None
     with contextlib.suppress(ports.spelling.Unspellable):
-        if not hooked:
-            spelled = code_of(load_port(side, "spelling").spell(built))
+        spelled = code_of(load_port(side, "spelling").spell(built))
     if isinstance(piece, ref.Loss) and x is not None and not (spelled and spelled.native):
         spelled = scaled(piece, side, dtype, x, y) or weighted(piece, side, dtype, x, y) or spelled
     if spelled:

@@ -3,10 +3,14 @@
 A port never sees the reference. It takes and returns plain data in the reference's layout:
 weights are [out, in] and images are [batch, channel, height, width]. A layer, loss or optimizer
 arrives as a dict of its kind and options, and is built by the function named after that kind.
+
+A network is a list of layers, with the `sources` that each reads: 0 is the input, and i + 1 the
+output of layer i. Only the layer that ends a residual block has two.
 """
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType
@@ -18,9 +22,9 @@ from . import spelling as spelling
 
 Array = NDArray[Any]
 Spec = dict[str, Any]
-Key = tuple[int, str]  # a parameter: its layer's place in the chain, and its name
+Key = tuple[int, str]  # a parameter: its layer's place in the list, and its name
 Pair = tuple[int, int]  # (height, width)
-Margins = tuple[int, int, int, int]  # (top, bottom, left, right)
+Sizes = tuple[int, ...]  # one for each axis, or two for margins: (top, bottom, left, right)
 
 
 class Batches(TypedDict):
@@ -45,6 +49,7 @@ class Record(TypedDict):
 
     values: list[Array]  # the input, then each layer's output
     deltas: list[Array | None]  # the gradient at each of those; None where nothing needs it
+    input_gradients: list[Array | None]  # each layer's own part of the gradient at what it read
     loss: Array  # with the L2 penalty
     gradients: dict[Key, Array]  # without it
 
@@ -80,8 +85,9 @@ def builder(kind: str, modules: Sequence[ModuleType]) -> Callable[..., Any]:
 
 
 def call_with(function: Callable[..., Any], spec: Spec) -> Any:
-    """Calls `function` with those of the spec's options that it names."""
-    return function(**{name: spec[name] for name in inspect.signature(function).parameters})
+    """Calls `function` with those of the spec's options that it names. It can name `spec` too."""
+    options = spec | {"spec": spec}
+    return function(**{name: options[name] for name in inspect.signature(function).parameters})
 
 
 def label(built: Any, spec: Spec) -> None:
@@ -102,7 +108,7 @@ class Saved:
     def get_config(self) -> Spec:
         config: Spec = super().get_config()  # type: ignore[misc]
         names = (parameter.name for parameter in spelling.own_parameters(type(self)))
-        config |= {name: getattr(self, name) for name in names if name not in config}
+        config |= {name: getattr(self, name) for name in names if name not in (*config, "weights")}
         return config | {"gradparity_spec": getattr(self, "gradparity_spec", None)}
 
     @classmethod
@@ -143,6 +149,20 @@ def share_of_sum(reduction: str, terms: int, samples: int) -> float:
     return 1 / {"sum": 1, "batch_mean": samples, "sum_of_means": terms // samples}.get(
         reduction, terms
     )
+
+
+def by_axis(margins: Sizes) -> tuple[Pair, ...]:
+    return tuple(zip(margins[::2], margins[1::2], strict=True))
+
+
+def attention_scale(scaled_by: str, heads: int, head_size: int) -> float:
+    return 1 / math.sqrt(
+        {"head": head_size, "all_heads": heads * head_size, "nothing": 1}[scaled_by]
+    )
+
+
+def is_read_twice(value: int, sources: Sequence[Sizes]) -> bool:
+    return sum(each.count(value) for each in sources) > 1
 
 
 def __getattr__(name: str) -> ModuleType:

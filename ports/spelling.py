@@ -60,11 +60,16 @@ def constructor_parameters(kind: type) -> Iterator[inspect.Parameter]:
 
 def shortest(value: Any) -> Any:
     """(3, 3) as 3, and 0.30000000000000004 as 0.3."""
-    if isinstance(value, tuple) and len(value) == 2 and value[0] == value[1]:
+    if isinstance(value, tuple) and len(value) in (1, 2) and value[0] == value[-1]:
         return value[0] if isinstance(value[0], int) else value
     if type(value) is float and abs(float(f"{value:.13g}") - value) < 3e-16 * abs(value):
         return float(f"{value:.13g}")
     return value
+
+
+def is_named(argument: str) -> bool:
+    name, equals, _ = argument.partition("=")
+    return bool(equals) and name.isidentifier()
 
 
 def literal(value: Any) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..judge.operations import Backward, Forward, Operation, Scoring, Statistics, bounded
-from ..judge.step import in_mode
 from ..judge.verdict import Verdict
 from ..pieces import Piece, changed, layer_spec
 from ..siblings import load_port
@@ -86,7 +85,7 @@ class Trial:
             yield Descent(where, piece, results, dtype, self.x, self.rates)
         else:
             # No two frameworks draw the same dropout mask, so each is judged on its own.
-            layer = in_mode(piece, True, results.get("output", self.x) != 0)
+            layer = in_training(piece, self.x, results.get("output", self.x) != 0)
             if output := {k: v for k, v in results.items() if k == "output"}:
                 yield Forward(where, layer, output, dtype, self.x)
             if gradients := {k: v for k, v in results.items() if k.endswith(" gradient")}:
@@ -104,11 +103,15 @@ class Trial:
         return all(o.reproduced_by(o.piece) for o in self.operations(results))
 
 
+def in_training(layer: ref.Layer, x: ref.Array, mask: ref.Array | None = None) -> ref.Layer:
+    """A copy that is ready for x, as a network's only layer."""
+    layer = changed(layer)
+    layer.prepare(x, ref.Mode(True, x, np.random.default_rng(0), mask))
+    return layer
+
+
 def pass_through(layer: ref.Layer, x: ref.Array, dy: ref.Array) -> Results:
-    rng = np.random.default_rng(0)
-    layer = in_mode(
-        layer, True, layer.draw(x.shape, rng) if isinstance(layer, ref.Dropout) else None
-    )
+    layer = in_training(layer, x)
     y = layer.forward(x)
     gradients = {"input": layer.backward(x, y, dy)} | layer.gradients(x, dy)
     named = {f"{name} gradient": gradient for name, gradient in gradients.items()}

@@ -7,9 +7,27 @@ import torch
 from torch import Tensor, nn, optim
 
 from .. import Array, Spec, builder, call_with, label
-from . import activations, images, layers, losses, normalization, optimizers
+from . import (
+    activations,
+    arrays,
+    attention,
+    distributions,
+    images,
+    layers,
+    losses,
+    normalization,
+    optimizers,
+    recurrence,
+    sequences,
+    upsampling,
+)
+from .arrays import array
 
-MODULES = (activations, layers, images, normalization, losses, optimizers)
+MODULES = (
+    *(activations, layers, images, upsampling, normalization),
+    *(sequences, recurrence, attention),
+    *(losses, distributions, optimizers),
+)
 SLOTS = {  # PyTorch's name for what an optimizer remembers, and ours
     "momentum_buffer": "velocity",
     "exp_avg": "mean",
@@ -25,15 +43,16 @@ def layer(spec: Spec, dtype: str = "float32") -> nn.Module:
     """The layer that `spec` describes, holding its arrays."""
     module: nn.Module = call_with(builder(spec["kind"], MODULES), spec | {"dtype": dtype})
     module.to(getattr(torch, dtype))
-    for part in module.modules():
-        for name, _ in list(part.named_parameters(recurse=False)):
-            if spec[name] is None:  # a norm with only one of its weight and bias
-                setattr(part, name, None)
-    for name, tensor in tensors(module).items():
-        tensor.data = torch.tensor(spec[name], dtype=tensor.dtype).contiguous()
-        if name in spec["frozen"]:
+    if spec["kind"].endswith("norm"):
+        for name, _ in list(module.named_parameters()):
+            if spec[name] is None:  # it has only one of its weight and bias
+                setattr(module, name, None)
+    arrays.write(module, spec)
+    held = arrays.parts(module)
+    for name in held.keys() & set(spec.get("frozen", ())):
+        for tensor in held[name]:
             tensor.requires_grad_(False)
-    if not is_builtin(module):
+    if not is_builtin(module) and held.keys() == tensors(module).keys():
         label(module, spec)
     return module
 
@@ -63,22 +82,13 @@ def preparation(spec: Spec) -> Spec:
     return prepared
 
 
-def needs_hook(spec: Spec) -> bool:
-    return bool(preparation(spec))
-
-
 def is_builtin(built: Any) -> bool:
     return type(built).__module__.startswith("torch.")
 
 
 def tensors(module: nn.Module) -> dict[str, Tensor]:
-    """A layer's parameters and running statistics, by our names, which are PyTorch's."""
-    named = [*module.named_parameters(), *module.named_buffers()]
-    return {name.rpartition(".")[2]: t for name, t in named if t.is_floating_point()}
-
-
-def array(tensor: Tensor) -> Array:
-    return tensor.detach().numpy().copy()
+    """Those of a layer's arrays that are one tensor each, by our names."""
+    return {name: held[0] for name, held in arrays.parts(module).items() if len(held) == 1}
 
 
 def slots(built: optim.Optimizer, weight: Tensor) -> dict[str, Array]:

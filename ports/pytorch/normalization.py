@@ -1,10 +1,10 @@
-"""Batch and layer normalization in PyTorch."""
+"""Normalization in PyTorch."""
 
 from typing import Any
 
 from torch import Tensor, nn
 
-from .. import Array, Cumulative
+from .. import Array, Cumulative, Sizes
 
 
 def batch_norm(
@@ -34,13 +34,38 @@ def layer_norm(
     eps: float,
     axes: tuple[int, ...],
 ) -> nn.Module:
-    rank = len(input_shape)
-    axes = tuple(sorted(axis % rank for axis in axes))
-    shape = [input_shape[axis] for axis in axes]
+    axes, shape, are_last = normalized(input_shape, axes)
     affine = weight is not None or bias is not None
-    if axes == tuple(range(rank - len(axes), rank)):
+    if are_last:
         return nn.LayerNorm(shape, eps, affine, bias=bias is not None)
     return LayerNormOver(axes, shape, eps, affine)
+
+
+def rms_norm(input_shape: Sizes, weight: Array | None, eps: float, axes: Sizes) -> nn.Module:
+    axes, shape, are_last = normalized(input_shape, axes)
+    if are_last:
+        return nn.RMSNorm(shape, eps, elementwise_affine=weight is not None)
+    return RMSNormOver(axes, shape, eps, elementwise_affine=weight is not None)
+
+
+def normalized(input_shape: Sizes, axes: Sizes) -> tuple[Sizes, list[int], bool]:
+    """The axes in order, their sizes, and whether they are the last ones."""
+    rank = len(input_shape)
+    axes = tuple(sorted(axis % rank for axis in axes))
+    return axes, [input_shape[axis] for axis in axes], axes[0] == rank - len(axes)
+
+
+def group_norm(
+    input_shape: Sizes, weight: Array | None, bias: Array | None, eps: float, groups: int
+) -> nn.Module:
+    return nn.GroupNorm(groups, input_shape[1], eps, affine=weight is not None or bias is not None)
+
+
+def instance_norm(
+    input_shape: Sizes, weight: Array | None, bias: Array | None, eps: float
+) -> nn.Module:
+    norm = nn.InstanceNorm2d if len(input_shape) == 4 else nn.InstanceNorm1d
+    return norm(input_shape[1], eps, affine=weight is not None or bias is not None)
 
 
 class FrozenBatchNorm(nn.BatchNorm1d):
@@ -66,8 +91,8 @@ class BiasedBatchNorm(nn.BatchNorm1d):
         return y.view_as(x)
 
 
-class LayerNormOver(nn.LayerNorm):
-    """Layer norm over any axes. PyTorch's own takes only the last ones."""
+class OverAxes(nn.Module):
+    """A norm over any axes. PyTorch's own takes only the last ones."""
 
     def __init__(self, axes: tuple[int, ...], *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -76,3 +101,11 @@ class LayerNormOver(nn.LayerNorm):
     def forward(self, x: Tensor) -> Tensor:
         last = tuple(range(-len(self.axes), 0))
         return super().forward(x.movedim(self.axes, last)).movedim(last, self.axes)
+
+
+class LayerNormOver(OverAxes, nn.LayerNorm):
+    pass
+
+
+class RMSNormOver(OverAxes, nn.RMSNorm):
+    pass

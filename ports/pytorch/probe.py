@@ -11,8 +11,8 @@ from torch import nn, optim
 from torch.nn.utils import clip_grad_norm_
 
 from .. import Array, Spec
-from . import build
-from .build import array
+from . import arrays
+from .arrays import array
 
 Names = dict[str, Any]
 
@@ -26,24 +26,27 @@ def evaluate(code: str, names: Names) -> Any:
 def layer(code: str, names: Names, spec: Spec, x: Array, dy: Array) -> dict[str, Array]:
     """A forward and a backward pass in training mode, with the arrays that `spec` has."""
     built, inputs = evaluate(code, names), torch.tensor(x, requires_grad=True)
-    held = build.tensors(built.to(inputs.dtype)) if isinstance(built, nn.Module) else {}
-    for name, tensor in held.items():
-        tensor.data = torch.tensor(spec[name], dtype=tensor.dtype)
-    output = built(inputs)
+    held = {}
+    if isinstance(built, nn.Module):
+        arrays.write(built.to(inputs.dtype), spec)
+        held = arrays.parts(built)
+    output = built(inputs.long() if isinstance(built, nn.Embedding) else inputs)
     output.backward(torch.tensor(dy))
-    gradients = {name: tensor.grad for name, tensor in ({"input": inputs} | held).items()}
-    return {
-        "output": array(output),
-        **{f"{name} gradient": array(g) for name, g in gradients.items() if g is not None},
-        **{name: array(tensor) for name, tensor in held.items()},
-    }
+    results = {"output": array(output), "input gradient": gradient(inputs)}
+    for name, tensors in held.items():
+        results[f"{name} gradient"] = arrays.joined(list(map(gradient, tensors)))
+    return results | (arrays.read(built) if held else {})
+
+
+def gradient(tensor: torch.Tensor) -> Array:
+    return array(torch.zeros_like(tensor) if tensor.grad is None else tensor.grad)
 
 
 def loss(code: str, names: Names, output: Array, target: Array) -> dict[str, Array]:
     outputs = torch.tensor(output, requires_grad=True)
     value = evaluate(code, names)(outputs, torch.tensor(target))
-    [gradient] = torch.autograd.grad(value, outputs)
-    return {"loss": array(value), "output gradient": array(gradient)}
+    value.backward()
+    return {"loss": array(value), "output gradient": gradient(outputs)}
 
 
 def optimizer(
@@ -68,4 +71,4 @@ def optimizer(
 
 def fresh(code: str, names: Names, spec: Spec) -> dict[str, Array]:
     """The arrays that a new layer starts with, in PyTorch's own layout."""
-    return {name: array(tensor) for name, tensor in build.tensors(evaluate(code, names)).items()}
+    return arrays.read(evaluate(code, names))

@@ -10,12 +10,13 @@ from ..spelling import (
     Unspellable,
     call_text,
     constructor_parameters,
+    is_named,
     is_ours,
     literal,
     shortest,
 )
 
-NEVER_SHOWN = ("size_average", "reduce", "output_padding")
+NEVER_SHOWN = ("size_average", "reduce")
 
 
 def spell(built: Any) -> str:
@@ -53,10 +54,19 @@ def settings_of(built: Any) -> dict[str, Any]:
     """The arguments that would build it again. "frozen" names the parameters that do not train."""
     names = (parameter.name for parameter in constructor_parameters(known_class(built)))
     settings = {name: getattr(built, name) for name in names if hasattr(built, name)}
-    if "bias" in settings:
+    if isinstance(built, nn.RNNBase):
+        settings["nonlinearity"] = getattr(built, "nonlinearity", "tanh")
+        settings.pop("mode", None)
+    elif isinstance(built, nn.MultiheadAttention):
+        settings["bias"] = built.in_proj_bias is not None
+        settings["add_bias_kv"] = built.bias_k is not None
+        settings |= {name: None for name in ("kdim", "vdim") if settings[name] == built.embed_dim}
+    elif "bias" in settings:
         settings["bias"] = settings["bias"] is not None or getattr(built, "weight", 0) is None
-    if "terms" in settings:
-        settings["terms"] = Source(spell(settings["terms"]))
+    if isinstance(built, nn.Upsample) and not built.align_corners:
+        settings["align_corners"] = None
+    for name in settings.keys() & {"terms", "layer"}:
+        settings[name] = Source(spell(settings[name]))
     if isinstance(built, nn.Module) and (parameters := dict(built.named_parameters(recurse=False))):
         first = next(iter(parameters.values()))
         frozen = tuple(name for name, p in parameters.items() if not p.requires_grad)
@@ -87,7 +97,7 @@ def arguments(kind: type, settings: dict[str, Any]) -> list[str]:
             continue
         value = (
             settings[name]
-            if name in ("betas", "normalized_shape", "unflattened_size", "axes")
+            if name in ("betas", "normalized_shape", "unflattened_size", "axes", "margins")
             else shortest(settings[name])
         )
         if isinstance(value, Tensor):
@@ -96,4 +106,6 @@ def arguments(kind: type, settings: dict[str, Any]) -> list[str]:
             texts.append(value if name == "params" else literal(value))
         elif value != default:
             texts.append(f"{name}={literal(value)}")
-    return sorted(texts, key=lambda text: "=" in text)
+    if settings.get("nonlinearity", "tanh") != "tanh":  # nn.RNN takes it out of its **kwargs
+        texts.append(f"nonlinearity={settings['nonlinearity']!r}")
+    return sorted(texts, key=is_named)

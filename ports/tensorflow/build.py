@@ -8,17 +8,29 @@ import keras
 import numpy as np
 
 from .. import Array, Spec, builder, call_with, label
-from . import activations, images, layers, losses, normalization, optimizers
+from . import (
+    activations,
+    arrays,
+    attention,
+    distributions,
+    images,
+    layers,
+    losses,
+    normalization,
+    optimizers,
+    recurrence,
+    sequences,
+    upsampling,
+)
+from .arrays import NAMES as NAMES
+from .arrays import TO_FIRST, TO_LAST, held_axis
+from .arrays import keras_order as keras_order
 
-MODULES = (activations, layers, images, normalization, losses, optimizers)
-NAMES = {  # Keras' name for a layer's array, and ours
-    "kernel": "weight",
-    "gamma": "weight",
-    "bias": "bias",
-    "beta": "bias",
-    "moving_mean": "running_mean",
-    "moving_variance": "running_var",
-}
+MODULES = (
+    *(activations, layers, images, upsampling, normalization),
+    *(sequences, recurrence, attention),
+    *(losses, distributions, optimizers),
+)
 SLOTS = {  # Keras' name for what an optimizer remembers, and ours
     keras.optimizers.SGD: {"momentum": "velocity"},
     keras.optimizers.Adam: {"momentum": "mean", "velocity": "square", "velocity_hat": "peak"},
@@ -30,8 +42,6 @@ SLOTS = {  # Keras' name for what an optimizer remembers, and ours
     },
 }
 CLIPPING = {"value": "clipvalue", "norm": "clipnorm", "global_norm": "global_clipnorm"}
-KERNEL_ORDER = {"dense": (1, 0), "conv2d": (2, 3, 1, 0)}  # [in, out], [height, width, in, out]
-TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)  # moving an image's channels
 
 
 @contextmanager
@@ -61,16 +71,19 @@ def layer(spec: Spec, dtype: str = "float32") -> keras.Layer:
     }
     with precision(dtype):
         built = call_with(builder(spec["kind"], MODULES), spec | moved)
+        if spec.get("masked") and not spec["shared_mask"]:  # no network will hand it a mask
+            built = keras.Sequential([sequences.MaskPadding(), built])
         if spec.get("frozen") is not None:  # a layer with weights
-            built.build((None, *channels_last(np.empty((0, *shape[1:]))).shape[1:]))
-    for name, variable in variables(built).items():
-        variable.assign(np.transpose(spec[name], keras_order(spec, name)).astype(dtype))
-        if name in spec["frozen"]:
-            variable.trainable = False
+            built.build((None, *held_shape(spec)[1:]))
+    arrays.write(built, spec)
+    for name, parts in arrays.parts(built).items():
+        for part in parts if name in spec["frozen"] else ():
+            part.variable.trainable = False
     if built.weights and not built.trainable_weights and spec["kind"] != "batch_norm":
         built.trainable = False  # which, unlike a variable's flag, is saved with the model
     if not is_builtin(built):
         label(built, spec)
+    built.swaps = swaps(spec)  # for `chained`
     return built
 
 
@@ -112,26 +125,31 @@ def channels_first(x: Array) -> Array:
     return x.transpose(TO_FIRST) if x.ndim == 4 else x
 
 
-def held_axis(axis: int, rank: int) -> int:
-    """Where Keras holds one of our axes."""
-    held = TO_FIRST[axis] if rank == 4 else axis % rank
-    return -1 if held == rank - 1 else held
+def takes_signal(spec: Spec) -> bool:
+    """Whether a layer takes [batch, length, channel] for our [batch, channel, length]. Any other
+    layer takes three axes in our order, which for a sequence is Keras' too."""
+    by_channel = spec["kind"].endswith("1d") or spec["kind"] in ("group_norm", "instance_norm")
+    return by_channel and len(spec["input_shape"]) == 3
 
 
-def keras_order(spec: Spec, name: str) -> tuple[int, ...]:
-    """The transposition from our layout of a layer's array to Keras'."""
-    if spec["kind"] == "layer_norm":
-        rank = len(spec["input_shape"])
-        held = [held_axis(a, rank) % rank for a in sorted(axis % rank for axis in spec["axes"])]
-        return tuple(np.argsort(held).tolist())
-    return KERNEL_ORDER.get(spec["kind"], (0,)) if name == "weight" else (0,)
+def swaps(spec: Spec) -> tuple[bool, bool]:
+    """Whether a layer's input, and its output, have their last two axes swapped."""
+    return takes_signal(spec), takes_signal(spec) and not spec["kind"].startswith("global")
 
 
-def variables(built: keras.Layer) -> dict[str, keras.Variable]:
-    """A layer's parameters and running statistics, by our names."""
-    return {
-        NAMES[variable.name]: variable for variable in built.weights if "int" not in variable.dtype
-    }
+def called(layer: Any, spec: Spec, x: Any, **options: Any) -> Any:
+    """The layer's output. A signal goes in, and comes out, in our order."""
+    before, after = swaps(spec)
+    y = layer(keras.ops.swapaxes(x, 1, 2) if before else x, **options)
+    return keras.ops.swapaxes(y, 1, 2) if after else y
+
+
+def held_shape(spec: Spec) -> tuple[int, ...]:
+    """The shape of a layer's input, as it takes it."""
+    batch, *sizes = spec["input_shape"]
+    return (
+        (batch, *sizes[1:], sizes[0]) if len(sizes) == 3 or takes_signal(spec) else (batch, *sizes)
+    )
 
 
 def slots(built: keras.Optimizer, place: int) -> dict[str, Array]:
@@ -146,8 +164,14 @@ def slots(built: keras.Optimizer, place: int) -> dict[str, Array]:
 
 
 def chained(layers: list[keras.Layer], input_shape: tuple[int, ...], dtype: str) -> keras.Model:
-    """A model from built layers. It takes images channels last."""
+    """A model from built layers. It takes images channels last, and signals in our order."""
     shape = channels_last(np.empty((0, *input_shape))).shape[1:]
-    parts = [x.layers if type(x) is keras.Sequential else [x] for x in layers]
+    chain = [keras.Input(shape, dtype=dtype)]
     with precision(dtype):
-        return keras.Sequential([keras.Input(shape), *(part for group in parts for part in group)])
+        for built in layers:
+            parts = built.layers if type(built) is keras.Sequential else [built]
+            before, after = (
+                [keras.layers.Permute((2, 1))] if swaps else [] for swaps in built.swaps
+            )
+            chain += [*before, *parts, *after]
+        return keras.Sequential(chain)

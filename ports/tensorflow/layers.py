@@ -1,4 +1,4 @@
-"""Dense, reshaping and dropout layers in Keras."""
+"""Dense, residual, reshaping and dropout layers in Keras."""
 
 import tensorflow as tf
 from keras import Layer, Sequential, layers
@@ -8,6 +8,14 @@ from .. import Array
 
 def dense(weight: Array, bias: Array | None) -> Layer:
     return layers.Dense(units=len(weight), use_bias=bias is not None)
+
+
+def residual() -> Layer:
+    return layers.Add()  # called on the list [branch, shortcut]
+
+
+def transpose() -> Layer:
+    return layers.Permute((2, 1))
 
 
 def flatten(order: str, input_shape: tuple[int, ...]) -> Layer:
@@ -25,9 +33,13 @@ def reshape(shape: tuple[int, ...], input_shape: tuple[int, ...]) -> Layer:
     return Sequential([*before, layers.Reshape(shape), *after])
 
 
-def dropout(rate: float, whole_channels: bool, shared_mask: bool) -> Layer:
+def dropout(
+    rate: float, whole_channels: bool, shared_mask: bool, input_shape: tuple[int, ...]
+) -> Layer:
     if shared_mask:
         return SharedDropout(rate)
+    if whole_channels and len(input_shape) == 3:
+        return layers.Dropout(rate, noise_shape=(None, None, 1))
     return layers.SpatialDropout2D(rate) if whole_channels else layers.Dropout(rate)
 
 

@@ -1,4 +1,4 @@
-"""Batch and layer normalization in Keras."""
+"""Normalization in Keras."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from keras import Layer, layers
 
-from .. import Array, Cumulative, Saved
+from .. import Array, Cumulative, Saved, Sizes
 
 
 def batch_norm(
@@ -37,6 +37,43 @@ def layer_norm(
     return layers.LayerNormalization(
         axis=list(axes), epsilon=eps, scale=weight is not None, center=bias is not None
     )
+
+
+def rms_norm(weight: Array | None, eps: float, axes: Sizes) -> Layer:
+    if weight is not None and list(axes) == [-1]:
+        return layers.RMSNormalization(epsilon=eps)
+    return GeneralRMSNorm(list(axes), eps, use_scale=weight is not None)
+
+
+def group_norm(weight: Array | None, bias: Array | None, eps: float, groups: int) -> Layer:
+    return layers.GroupNormalization(
+        groups, epsilon=eps, scale=weight is not None, center=bias is not None
+    )
+
+
+def instance_norm(weight: Array | None, bias: Array | None, eps: float) -> Layer:
+    return group_norm(weight, bias, eps, groups=-1)  # one for each channel
+
+
+@keras.saving.register_keras_serializable("gradparity")
+class GeneralRMSNorm(Saved, Layer):
+    """RMSNormalization always has a scale, which fits only the last axes."""
+
+    def __init__(
+        self, axis: list[int], epsilon: float = 1e-6, use_scale: bool = True, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.axis, self.epsilon, self.use_scale = axis, epsilon, use_scale
+
+    def build(self, input_shape: Sizes) -> None:
+        if self.use_scale:
+            self.scale = self.add_weight([input_shape[a] for a in self.axis], "ones", name="scale")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        y = x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), self.axis, keepdims=True) + self.epsilon)
+        rank = len(x.shape)
+        shape = [n if a in self.axis or a - rank in self.axis else 1 for a, n in enumerate(x.shape)]
+        return y * tf.reshape(self.scale, shape) if self.use_scale else y
 
 
 @keras.saving.register_keras_serializable("gradparity")

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import Array, Spec
-from . import build
+from . import arrays, build
 from .build import channels_first, channels_last
 
 Names = dict[str, Any]
@@ -28,25 +28,26 @@ def layer(code: str, names: Names, spec: Spec, x: Array, dy: Array) -> dict[str,
     built, inputs = evaluate(code, names, x.dtype.name), tf.constant(channels_last(x))
     held, options = {}, {}
     if isinstance(built, keras.Layer):
-        built.build(tuple(inputs.shape))
-        held, options = build.variables(built), {"training": True}
-    for name, variable in held.items():
-        variable.assign(spec[name].transpose(build.keras_order(spec, name)))
+        with build.precision(x.dtype.name):
+            built.build(build.held_shape(spec))
+        arrays.write(built, spec)
+        held, options = arrays.parts(built), {"training": True}
     with tf.GradientTape() as tape:
         tape.watch(inputs)
-        output = built(inputs, **options)
-    trained = {name: variable for name, variable in held.items() if variable.trainable}
-    dx, gradients = tape.gradient(output, [inputs, trained], tf.constant(channels_last(dy)))
-
-    def ours(name: str, tensor: Any) -> Array:
-        return tensor.numpy().transpose(np.argsort(build.keras_order(spec, name)))
-
-    return {
+        output = build.called(built, spec, inputs, **options)
+    trained = {
+        k: [p.variable for p in parts] for k, parts in held.items() if parts[0].variable.trainable
+    }
+    upstream = tf.constant(channels_last(dy))
+    dx, gradients = tape.gradient(output, [inputs, trained], upstream, "zero")
+    results = {
         "output": channels_first(output.numpy()),
         "input gradient": channels_first(dx.numpy()),
-        **{f"{name} gradient": ours(name, g) for name, g in gradients.items()},
-        **{name: ours(name, variable) for name, variable in held.items()},
     }
+    for name, each in gradients.items():
+        values = [p.of(tf.convert_to_tensor(g)) for p, g in zip(held[name], each, strict=True)]
+        results[f"{name} gradient"] = arrays.joined(spec, name, values)
+    return results | (arrays.read(built, spec) if held else {})
 
 
 def loss(code: str, names: Names, output: Array, target: Array) -> dict[str, Array]:
@@ -74,5 +75,5 @@ def optimizer(
 def fresh(code: str, names: Names, spec: Spec) -> dict[str, Array]:
     """The arrays that a new layer starts with, in Keras' own layout."""
     built = evaluate(code, names)
-    built.build(channels_last(np.empty(spec["input_shape"])).shape)
-    return {name: variable.numpy() for name, variable in build.variables(built).items()}
+    built.build(build.held_shape(spec))
+    return {name: part.variable.numpy() for name, [part] in arrays.parts(built).items()}

@@ -13,13 +13,14 @@ from ..spelling import (
     Unspellable,
     call_text,
     constructor_parameters,
+    is_named,
     is_ours,
     lambda_text,
     literal,
     own_parameters,
     shortest,
 )
-from .images import GeneralConv2D
+from .images import CONV, GENERAL_CONV
 
 SAME_AS_DEFAULT = {"activation": "linear", "data_format": "channels_last"}
 HELPERS = {  # the objects that a layer's arguments name, by how those arguments' names end
@@ -66,13 +67,14 @@ def known_class(layer: keras.Layer) -> type:
 
 def stock_class(user: type, wanted: type, settings: dict[str, Any]) -> type:
     """The built-in class that does what the wanted one does with these settings, if any."""
-    if wanted not in (keras.layers.Conv2D, GeneralConv2D):
+    if wanted not in (*CONV.values(), *GENERAL_CONV.values()):
         return wanted
     if max(settings["strides"]) > 1 and max(settings["dilation_rate"]) > 1:
         return wanted
-    if user is keras.layers.DepthwiseConv2D and settings["groups"] > 1:
+    depthwise = keras.layers.DepthwiseConv1D, keras.layers.DepthwiseConv2D
+    if user in depthwise and settings["groups"] > 1:
         return user
-    return keras.layers.Conv2D
+    return next(kind for kind in CONV.values() if issubclass(wanted, kind))
 
 
 def settings_of(layer: keras.Layer) -> dict[str, Any]:
@@ -84,12 +86,25 @@ def settings_of(layer: keras.Layer) -> dict[str, Any]:
         for name, default in defaults.items()
         if hasattr(layer, name)
     }
+    if isinstance(layer, keras.layers.RNN):
+        settings["zero_output_for_mask"] = layer.zero_output_for_mask
+    if isinstance(layer, keras.layers.MultiHeadAttention) and layer.value_dim == layer.key_dim:
+        settings["value_dim"] = None
+    if isinstance(layer, keras.layers.MultiHeadAttention) and layer.attention_axes == (1,):
+        settings["attention_axes"] = None
+    if isinstance(layer, keras.layers.Bidirectional):  # it makes its own copies of the layer
+        own = settings_of(layer.forward_layer) | {"name": None, "zero_output_for_mask": False}
+        settings |= {"layer": Source(layer_text(known_class(layer.forward_layer), own))}
+        settings |= {"backward_layer": None}
     made_up = type(layer).__name__.lower() + r"\d*"
     settings["name"] = None if re.fullmatch(made_up, layer.name.replace("_", "")) else layer.name
     policy = layer.dtype_policy.name
     is_usual = policy == keras.config.dtype_policy().name == "float32"
     settings |= {"trainable": layer.trainable, "dtype": None if is_usual else policy}
-    if isinstance(layer, keras.layers.LayerNormalization) and layer.built:
+    if (
+        isinstance(layer, keras.layers.LayerNormalization | keras.layers.RMSNormalization)
+        and layer.built
+    ):
         last = len(layer.get_build_config()["input_shape"]) - 1
         settings["axis"] = -1 if settings["axis"] in ([-1], [last]) else settings["axis"]
     return settings
@@ -97,6 +112,8 @@ def settings_of(layer: keras.Layer) -> dict[str, Any]:
 
 def argument(name: str, value: Any, default: Any) -> Any:
     """A layer's attribute as its constructor takes it."""
+    if name == "weights":  # the arrays to start from
+        return None
     if isinstance(value, list | tuple):
         return list(value) if isinstance(value, list) else tuple(value)
     if isinstance(value, keras.Layer) and known_class(value) is type(value):
@@ -157,7 +174,9 @@ def arguments(kind: type, settings: dict[str, Any]) -> list[str]:
         if isinstance(settings.get(name, {}), dict):
             continue
         value = (
-            settings[name] if name in ("target_shape", "noise_shape") else shortest(settings[name])
+            settings[name]
+            if name in ("target_shape", "noise_shape", "margins")
+            else shortest(settings[name])
         )
         if default is parameter.empty:
             by_name = parameter.kind is parameter.KEYWORD_ONLY
@@ -166,4 +185,4 @@ def arguments(kind: type, settings: dict[str, Any]) -> list[str]:
             isinstance(value, np.float64) and np.float32(value) != value
         ):
             texts.append(f"{name}={literal(value)}")
-    return sorted(texts, key=lambda text: "=" in text)
+    return sorted(texts, key=is_named)

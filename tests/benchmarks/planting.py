@@ -67,7 +67,8 @@ def in_loss(port, forward=unchanged, backward=unchanged):
 
 def in_update(port, key, wrong):
     """Here `wrong` takes the parameter's old value and its right new one."""
-    weight, optimizer = port.weights[key], port.optimizer
+    held, optimizer = port.weights[key][0], port.optimizer
+    weight = held if is_torch(port) else held.variable
     right = optimizer.step if is_torch(port) else optimizer.apply
 
     def step():
