@@ -26,7 +26,9 @@ from gradparity.explain.wrap import wrap_code
 from gradparity.pieces import KINDS
 from gradparity.siblings import load_port
 
-pytestmark = pytest.mark.filterwarnings("ignore:Implicit dimension choice for softmax")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Implicit dimension choice for softmax", "ignore:reduction. 'mean' divides"
+)
 
 ROOT = Path(__file__).parents[1]
 TOPICS = [*topics.GUIDES, *KINDS]
@@ -76,6 +78,12 @@ def test_the_list_has_every_topic(capsys):
         "keras.layers.Conv2D": "conv2d",
         "MaxPooling2D": "max_pool2d",
         "swish": "silu",
+        "nn.LSTM": "lstm",
+        "SimpleRNN": "rnn",
+        "nn.MultiheadAttention": "self_attention",
+        "keras.layers.MultiHeadAttention": "self_attention",
+        "ConvTranspose2d": "conv_transpose2d",
+        "nn.KLDivLoss": "kl_divergence",
         "torch.optim.AdamW": "adamw",
         "tf.GradientTape": "backward",
         "training_step": "training-step",
@@ -142,7 +150,8 @@ def test_a_piece_shows_its_formulas_and_conventions(kind):
 def test_the_code_is_taken_from_the_file_that_it_names(kind):
     assert len(listings(kind)) == 3
     for listing in listings(kind):
-        source = (ROOT / listing.title.partition(": ")[2]).read_text().splitlines()
+        paths = listing.title.partition(": ")[2].split(", ")
+        source = [line for path in paths for line in (ROOT / path).read_text().splitlines()]
         assert "def " in listing.code and set(listing.code.splitlines()) <= set(source)
 
 

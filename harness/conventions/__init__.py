@@ -7,12 +7,16 @@ and the tests check each example against the frameworks' untouched built-ins.
 import numpy as np
 
 from ..pieces import Piece, Spec
-from . import layers, losses, optimizers
+from . import blocks, layers, losses, optimizers, sequences, signals
 from .convention import Convention
 
 __all__ = ["CONVENTIONS", "Convention", "describe", "of", "settings_text"]
 
-CONVENTIONS = [*layers.CONVENTIONS, *losses.CONVENTIONS, *optimizers.CONVENTIONS]
+CONVENTIONS = [
+    convention
+    for module in (layers, signals, blocks, sequences, losses, optimizers)
+    for convention in module.CONVENTIONS
+]
 
 
 def of(piece: Piece) -> list[Convention]:

@@ -75,7 +75,7 @@ CONVENTIONS = [
     ),
     Convention(
         "conv-padding",
-        ("conv2d",),
+        ("conv2d", "conv1d"),
         "The convolution's padding",
         'With a stride, Keras\' "same" puts an odd pixel at the bottom and right, while PyTorch '
         "pads both sides alike. Margins read (top, bottom, left, right).",
@@ -86,7 +86,7 @@ CONVENTIONS = [
     ),
     Convention(
         "pool-padding",
-        ("max_pool2d", "avg_pool2d"),
+        ("max_pool2d", "avg_pool2d", "max_pool1d", "avg_pool1d"),
         "The pooling's padding",
         'Keras\' "same" puts an odd pixel at the bottom and right, while PyTorch pads both sides '
         "alike. Margins read (top, bottom, left, right).",
@@ -97,7 +97,7 @@ CONVENTIONS = [
     ),
     Convention(
         "average-counts-padding",
-        ("avg_pool2d",),
+        ("avg_pool2d", "avg_pool1d"),
         "The average at a padded edge",
         "PyTorch counts the padding's zeros, and Keras does not.",
         Way("nn.AvgPool2d(3, stride=1, padding=1)", {"count_padding": True}),
@@ -107,7 +107,7 @@ CONVENTIONS = [
     ),
     Convention(
         "global-max-ties",
-        ("global_max_pool2d",),
+        ("global_max_pool2d", "global_max_pool1d"),
         "Ties in global max pooling",
         "PyTorch's adaptive pool sends the gradient to the first, and Keras shares it out.",
         Way("nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())", {"ties": "first"}),

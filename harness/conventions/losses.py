@@ -1,11 +1,13 @@
 """Differences in losses."""
 
+import numpy as np
+
 from .convention import Convention, Way
 
 CONVENTIONS = [
     Convention(
         "loss-reduction",
-        ("squared_error", "absolute_error", "huber", "binary_cross_entropy"),
+        ("squared_error", "absolute_error", "huber", "binary_cross_entropy", "binary_focal"),
         "The loss's reduction",
         'Both "mean"s are over every element. PyTorch\'s "sum" is too, but Keras\' "sum" averages '
         "over the outputs first (sum_of_means).",
@@ -107,5 +109,69 @@ CONVENTIONS = [
         x=[[2, 1]],
         target=[[1.0, 0.0]],
         shared={"class_weights": (1.0, 3.0), "label_smoothing": 0.1},
+    ),
+    Convention(
+        "kl-reduction",
+        ("kl_divergence",),
+        "The KL divergence's reduction",
+        'Keras sums over the classes, as the textbook does. PyTorch\'s default "mean" divides that '
+        'by their number, and its "batchmean" does not.',
+        Way("nn.KLDivLoss()", {"reduction": "mean"}),
+        Way("lambda t, y: keras.losses.KLDivergence()(t, tf.exp(y))", {"reduction": "batch_mean"}),
+        x=np.log([[0.5, 0.5]]),
+        target=[[0.9, 0.1]],
+    ),
+    Convention(
+        "kl-argument-order",
+        ("kl_divergence",),
+        "The KL divergence's argument order",
+        "PyTorch takes the output first and Keras the target. Most losses would not mind the "
+        "swap, but this one then measures the divergence the other way round.",
+        Way('nn.KLDivLoss(reduction="batchmean")', {"swapped": False}),
+        Way("lambda t, y: keras.losses.KLDivergence()(tf.exp(y), t)", {"swapped": True}),
+        x=np.log([[0.5, 0.5]]),
+        target=[[0.9, 0.1]],
+    ),
+    Convention(
+        "kl-inputs",
+        ("kl_divergence",),
+        "What the KL divergence takes",
+        "PyTorch takes the output as log-probabilities, and Keras as probabilities. Given the "
+        "other's, neither complains.",
+        Way('nn.KLDivLoss(reduction="batchmean")', {"inputs": "log_probabilities"}),
+        Way("keras.losses.KLDivergence()", {"inputs": "probabilities"}),
+        x=[[0.5, 0.5]],
+        target=[[0.9, 0.1]],
+        shared={"clipped": True},
+    ),
+    Convention(
+        "focal-balancing",
+        ("binary_focal",),
+        "The focal loss's class balancing",
+        'torchvision\'s sigmoid_focal_loss weighs "yes" by alpha = 0.25 and "no" by 0.75. Keras '
+        "ignores its alpha unless apply_class_balancing=True. PyTorch itself has no focal loss.",
+        Way(
+            "lambda y, t: ((0.25 * t + 0.75 * (1 - t)) * (t - y.sigmoid()) ** 2 "
+            '* nn.BCEWithLogitsLoss(reduction="none")(y, t)).mean()',
+            {"alpha": 0.25},
+        ),
+        Way("keras.losses.BinaryFocalCrossentropy(alpha=0.25, from_logits=True)", {"alpha": None}),
+        x=[[-1, 2]],
+        target=[[1.0, 0.0]],
+    ),
+    Convention(
+        "focal-alpha",
+        ("focal",),
+        "The focal loss's alpha",
+        "Keras' default of 0.25 balances nothing: it scales every class alike. PyTorch has no "
+        "focal loss, and one by hand usually has no such factor.",
+        Way(
+            "lambda y, t: -(t * (1 - y.softmax(-1)) ** 2 * y.log_softmax(-1)).sum(-1).mean()",
+            {"alpha": 1.0},
+        ),
+        Way("keras.losses.CategoricalFocalCrossentropy(from_logits=True)", {"alpha": 0.25}),
+        x=[[1, 2]],
+        target=[[1.0, 0.0]],
+        shared={"clipped": True},
     ),
 ]

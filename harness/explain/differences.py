@@ -73,8 +73,8 @@ class Difference:
     def best_sides(self) -> list[str]:
         """The side whose change is the plainest, or both."""
 
-        def effort(side: str) -> tuple[bool, ...]:
+        def effort(side: str) -> tuple[int, ...]:
             code = self.attempts[side].change
-            return not code.native, "gradparity" in code.text, "gradparity.build" in code.text
+            return not code.native, code.text.count("gradparity"), "gradparity.build" in code.text
 
         return [side for side in PORTS if effort(side) == min(map(effort, PORTS))]

@@ -9,7 +9,9 @@ from .differences import Difference, trial_of
 from .examples import example
 from .guides import HABITS
 from .live import SIDES, Runner, Spelled, ask, spell
+from .page import numbers
 from .piece import LEGENDS, inputs, outcome
+from .snippets import Snippets
 from .topics import formulas, groups, summary
 
 INTRODUCTION = """\
@@ -22,7 +24,7 @@ The lines of a row compute the same thing, on the small float32 input that `expl
 marked "close" is the nearest built-in, and the line below it is exact. They assume these imports:
 
 ```python
-import gradparity, keras, tensorflow as tf, torch
+import functools, gradparity, keras, numpy as np, tensorflow as tf, torch
 from torch import nn, optim
 from torch.nn.utils import clip_grad_norm_
 ```
@@ -74,6 +76,8 @@ def piece_row(runner: Runner, kind: str) -> list[str]:
 
 
 def difference_row(runner: Runner, convention: Convention) -> list[str]:
+    if convention.is_snippet:
+        return snippet_row(runner, convention)
     found, trial = Difference.measure(runner, convention), trial_of(convention, "torch")
     if not all(found.as_stated(side) and found.mended(side) for side in PORTS):
         raise CannotCompare(f"the frameworks do not do what {convention.code!r} states")
@@ -88,6 +92,20 @@ def difference_row(runner: Runner, convention: Convention) -> list[str]:
     changes = [f"{TITLES[s]}: {code(found.attempts[s].change.text)}" for s in found.best_sides()]
     note = f"**{convention.title}.** {convention.note}"
     return [note, equations(inputs(trial)), *results, "<br>or ".join(changes)]
+
+
+def snippet_row(runner: Runner, convention: Convention) -> list[str]:
+    found = Snippets.measure(runner, convention)
+    if not (all(map(found.as_stated, PORTS)) and all(map(found.mended, found.edited_sides()))):
+        raise CannotCompare(f"the frameworks do not do what {convention.code!r} states")
+    results = [
+        code(*convention.way(side).code.splitlines())
+        + f"<br>gives {code(f'y = {numbers(found.results[side][0])}')}"
+        for side in PORTS
+    ]
+    changes = [f"{TITLES[s]}: {code(*found.new_lines(s))}" for s in found.edited_sides()]
+    note = f"**{convention.title}.** {convention.note}"
+    return [note, code(f"x = {convention.x}"), *results, "<br>or ".join(changes)]
 
 
 def code(*texts: str) -> str:

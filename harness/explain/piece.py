@@ -1,5 +1,6 @@
 """The page of a layer, an activation, a loss or an optimizer."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from .. import conventions
@@ -12,10 +13,11 @@ from .examples import example
 from .live import Runner, Spelled, ask, read_source, run_trial, spell
 from .page import Block, Formulas, Heading, Labelled, Listings, Text, numbers
 from .sections import by_side, judgement, title
+from .snippets import MARGIN, Snippets, residual_block
 from .topics import formulas
 from .trial import Results, Trial
 
-MARGIN = max(len(TITLES[side]) for side in PORTS)
+SIGNALS = ref.Sliding | ref.GlobalAvgPool | ref.GlobalMaxPool | ref.GroupNorm | ref.InstanceNorm
 DIGITS = {"float32": 5, "float64": 13}
 IMPORTS = "import gradparity, keras, torch; from torch import nn"
 LEGENDS = {
@@ -35,12 +37,16 @@ def piece_page(runner: Runner, kind: str, program: str) -> Iterator[Block]:
     yield Formulas(formulas(kind))
     yield from (Text(text) for family, text in LEGENDS.items() if isinstance(trial.piece, family))
 
-    spelled = ask(runner, spell, trial)
-    yield Heading("In one line")
-    lines = [(TITLES[side], one_line(own)) for side, own in spelled.items()]
-    yield Labelled([("Imports", IMPORTS), *lines])
-    yield Heading(f"Those lines, run live in {trial.dtype}")
-    yield from live_run(runner, trial)
+    if isinstance(trial.piece, ref.Add):  # the sum alone would show nothing
+        yield Heading("A block whose branch is a tanh, run live in float32")
+        yield from residual_block(runner, trial.x)
+    else:
+        spelled = ask(runner, spell, trial)
+        yield Heading("In one line")
+        lines = [(TITLES[side], one_line(own)) for side, own in spelled.items()]
+        yield Labelled([("Imports", IMPORTS), *lines])
+        yield Heading(f"Those lines, run live in {trial.dtype}")
+        yield from live_run(runner, trial)
     yield Heading("The code behind them: from scratch, in PyTorch and in TensorFlow")
     yield Listings(list(ask(runner, read_source, trial).values()))
 
@@ -52,7 +58,10 @@ def piece_page(runner: Runner, kind: str, program: str) -> Iterator[Block]:
     in_full = [c for c in touching if c.code not in {other.code for other in elsewhere}]
     for place, convention in enumerate(sorted(in_full, key=lambda c: c.kinds[0] != kind), 1):
         yield Text(f"{place}. {convention.title}", style="bold", joined=True)
-        yield from difference(Difference.measure(runner, convention), kind)
+        if convention.is_snippet:
+            yield from Snippets.measure(runner, convention).blocks()
+        else:
+            yield from difference(Difference.measure(runner, convention), kind)
     if elsewhere:
         yield Heading("Differences that all optimizers share")
     for convention in elsewhere:
@@ -77,6 +86,11 @@ def live_run(runner: Runner, trial: Trial) -> Iterator[Block]:
             "Images are shown as [batch, channel, height, width]. Keras is given the same image "
             "as [batch, height, width, channel], and its results are transposed back."
         )
+    if trial.x.ndim == 3 and isinstance(trial.piece, SIGNALS):
+        yield Text(
+            "Signals are shown as [batch, channel, length]. Keras is given the same signal as "
+            "[batch, length, channel], and its results are transposed back."
+        )
     if isinstance(trial.piece, ref.Dropout):
         yield Text(
             "No seed makes two frameworks draw the same mask, so they drop different values. Each "
@@ -90,8 +104,11 @@ def inputs(trial: Trial) -> list[tuple[str, str]]:
     if isinstance(trial.piece, ref.Loss):
         return [("y", numbers(trial.x)), ("t", numbers(trial.target))]
     if isinstance(trial.piece, ref.Layer):
-        backward = trial.only in ("", "input gradient")
-        return [("x", numbers(trial.x)), *[("dy", numbers(trial.dy))] * backward]
+        backward = not trial.only or trial.only.endswith("gradient")
+        rows = [("x", numbers(trial.x)), *[("dy", numbers(trial.dy))] * backward]
+        if trial.only and isinstance(trial.piece, ref.Recurrent):
+            rows += [(name, numbers(array)) for name, array in trial.piece.arrays().items()]
+        return rows
     weights = trial.x.shape[1]
     rows = []
     for place, gradients in enumerate(trial.x.T, 1):
@@ -142,7 +159,11 @@ def difference(found: Difference, kind: str) -> Iterator[Block]:
 
     sides = found.best_sides()
     advice = "either side" if len(sides) > 1 else f"the {TITLES[sides[0]]} side"
-    helped = "gradparity" in attempts[sides[0]].change.text
+    # The classes that only call a recurrent or an attention layer bring no argument of their own.
+    text = re.sub(
+        r"gradparity[\w.]+\.(Recurrent|SelfAttention)\(", "", attempts[sides[0]].change.text
+    )
+    helped = "gradparity" in text
     preface = "These built-ins have no argument for this. " * helped
     yield Text(f"{preface}To make them agree, change {advice}:", joined=True)
     for side in sides:
@@ -158,8 +179,10 @@ def remarks(convention: Convention, trial: Trial, kind: str) -> Iterator[str]:
     if convention.kinds[0] != kind:
         shown, own = KINDS[convention.kinds[0]].__name__, KINDS[kind].__name__
         yield f"The example uses {shown}, and the same holds for {own}."
-    if isinstance(trial.piece, ref.Conv2d):
+    if isinstance(trial.piece, ref.Convolution):
         yield "The kernel is all ones."
+    if isinstance(trial.piece, ref.SelfAttention):
+        yield "Here q, k and v are x itself."
     if isinstance(trial.piece, ref.Optimizer) and ";" in convention.torch.code:
         yield "In PyTorch, the clipping is called before every step."
     if trial.dtype != "float32":

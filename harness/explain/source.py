@@ -10,21 +10,28 @@ from typing import Any
 from ..names import TITLES
 from ..pieces import KINDS
 from ..siblings import FOLDERS, load_port, ports
+from ..siblings import reference as ref
 from .page import Listing
 
 Definition = ast.FunctionDef | ast.ClassDef
 RULES = (  # the methods that hold a piece's mathematics
-    *("forward", "backward", "gradients", "next_statistics"),
+    *("prepare", "forward", "backward", "gradients", "differentiate", "next_statistics"),
     *("terms", "slopes"),
     *("start", "change"),
 )
+ROOTS = ref.Layer, ref.Loss, ref.Optimizer  # these hold what all share, which is not the topic
 
 
 class File:
     def __init__(self, path: Path) -> None:
         text = path.read_text(encoding="utf-8")
         self.lines = text.splitlines()
-        self.defined = {n.name: n for n in ast.parse(text).body if isinstance(n, Definition)}
+        body = ast.parse(text).body
+        self.defined = {n.name: n for n in body if isinstance(n, Definition)}
+        assignments = (
+            n for n in body if isinstance(n, ast.Assign) and isinstance(n.value, ast.Dict)
+        )
+        self.tables = {ast.unparse(n.targets[0]): n for n in assignments}
 
     def text(self, node: ast.stmt) -> str:
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
@@ -50,25 +57,55 @@ def reached(roots: Iterable[ast.AST], available: Mapping[str, Any]) -> list[ast.
     return found
 
 
+def family_of(kind: type) -> dict[Path, list[str]]:
+    """The classes that a piece's mathematics is in, by their files, the most basic first."""
+    bases = [
+        base for base in reversed(kind.__mro__) if issubclass(base, ROOTS) and base not in ROOTS
+    ]
+    paths = {base: Path(inspect.getfile(base)) for base in bases}
+    with_rules = {paths[base] for base in bases if base is kind or vars(base).keys() & {*RULES}}
+    family: dict[Path, list[str]] = {}
+    for base in bases:
+        if paths[base] in with_rules:
+            family.setdefault(paths[base], []).append(base.__name__)
+    return family
+
+
 def reference_source(kind: str) -> Listing:
-    """A piece's options and rules, with what they use from the same file."""
-    path = Path(inspect.getfile(KINDS[kind]))
-    file = File(path)
-    # The root class of losses and of optimizers holds what all share, which is not the topic.
-    family = [c.__name__ for c in reversed(KINDS[kind].__mro__[:-2]) if c.__name__ in file.defined]
-    members = [member for name in family for member in file.defined[name].body]
-    methods = [member for member in members if isinstance(member, ast.FunctionDef)]
-    rules = [method for method in methods if method.name in RULES]
-    names: dict[str, Any] = {f"self.{method.name}": method for method in methods}
-    shown = reached(rules, names | file.functions())
-    used = {node.name for node in shown if isinstance(node, ast.FunctionDef)}
-    parts = [file.text(node) for node in file.functions().values() if node in shown]
-    for node in (file.defined[name] for name in family):
+    """A piece's options and rules, with what they use from the same files."""
+    family = family_of(KINDS[kind])
+    files = {path: File(path) for path in family}
+    classes = [(files[p], files[p].defined[name]) for p, names in family.items() for name in names]
+    versions: dict[str, list[ast.FunctionDef]] = {}  # of each method, those that run
+    for _, node in classes:
+        for method in (n for n in node.body if isinstance(n, ast.FunctionDef)):
+            extends = f"super().{method.name}(" in ast.unparse(method)
+            versions[method.name] = [*(versions.get(method.name, []) if extends else []), method]
+    available: dict[str, Any] = {f"self.{name}": each[-1] for name, each in versions.items()}
+    for file in files.values():
+        available |= file.functions()
+    shown = reached([m for name in RULES for m in versions.get(name, [])], available)
+    shown = reached(
+        [*shown, *(m for each in versions.values() if each[-1] in shown for m in each[:-1])],
+        available,
+    )
+    parts = [
+        f.text(node) for f in files.values() for node in f.functions().values() if node in shown
+    ]
+    for file, node in classes:
         fields = "\n".join(file.text(n) for n in node.body if isinstance(n, ast.AnnAssign))
-        own = [file.text(n) for n in methods if n in node.body and n.name in used and not empty(n)]
-        body = "\n\n".join(filter(None, [fields, *own]))
+        methods = [n for n in node.body if isinstance(n, ast.FunctionDef) and n in shown]
+        body = "\n\n".join(filter(None, [fields, *(file.text(n) for n in methods if not empty(n))]))
         parts += [f"{file.lines[node.lineno - 1]}\n{body}"] if body else []
-    return Listing(f"{TITLES['reference']}: reference/{path.name}", "\n\n".join(parts))
+    if kind == ref.Add.kind:  # the network does the adding
+        network = File(path := Path(inspect.getfile(ref.Network)))
+        node = network.defined["Network"]
+        steps = [
+            n for n in node.body if getattr(n, "name", "") in ("forward", "input_of", "backward")
+        ]
+        family, parts = {path: []}, ["\n\n".join(["class Network:", *map(network.text, steps)])]
+    names = ", ".join(f"reference/{path.name}" for path in family)
+    return Listing(f"{TITLES['reference']}: {names}", "\n\n".join(parts))
 
 
 def empty(method: ast.FunctionDef) -> bool:
@@ -78,10 +115,13 @@ def empty(method: ast.FunctionDef) -> bool:
 
 def port_source(kind: str, side: str, line: str) -> Listing:
     """The function that builds a piece, its helpers, and any class of its file that `line` uses."""
-    path = Path(inspect.getfile(ports.builder(kind, load_port(side, "build").MODULES)))
+    builder = ports.builder(kind, load_port(side, "build").MODULES)
+    path = Path(inspect.getfile(builder))
     file = File(path)
-    roots = [node for name, node in file.defined.items() if name == kind or f".{name}(" in line]
-    shown = reached(roots, file.functions())
+    roots = [
+        n for name, n in file.defined.items() if name == builder.__name__ or f".{name}(" in line
+    ]
+    shown = reached(roots, file.functions() | file.tables)
     code = "\n\n".join(file.text(node) for node in shown if isinstance(node, ast.stmt))
     return Listing(f"{TITLES[side]}: ports/{FOLDERS[side]}/{path.name}", code)
 

@@ -15,12 +15,28 @@ from . import arrays
 from .arrays import array
 
 Names = dict[str, Any]
+IMPORTS = {"torch": torch, "nn": nn, "optim": optim, "clip_grad_norm_": clip_grad_norm_}
 
 
 def evaluate(code: str, names: Names) -> Any:
     torch.manual_seed(0)  # for dropout masks and fresh weights
-    own = {"torch": torch, "nn": nn, "optim": optim, "clip_grad_norm_": clip_grad_norm_}
-    return eval(code, own | names)
+    return eval(code, IMPORTS | names)
+
+
+def snippet(code: str, names: Names) -> dict[str, Array]:
+    """What some lines make of the array x: y, and perhaps dx."""
+    torch.manual_seed(0)
+    names = IMPORTS | names | {"x": torch.tensor(names["x"])}
+    exec(code, names)
+    return {name: array(names[name]) for name in ("y", "dx") if name in names}
+
+
+def called(built: Any, x: torch.Tensor) -> Any:
+    if isinstance(built, nn.MultiheadAttention):
+        return built(x, x, x)[0]
+    if isinstance(built, nn.RNNBase):
+        return built(x)[0]
+    return built(x.long() if isinstance(built, nn.Embedding) else x)
 
 
 def layer(code: str, names: Names, spec: Spec, x: Array, dy: Array) -> dict[str, Array]:
@@ -30,7 +46,7 @@ def layer(code: str, names: Names, spec: Spec, x: Array, dy: Array) -> dict[str,
     if isinstance(built, nn.Module):
         arrays.write(built.to(inputs.dtype), spec)
         held = arrays.parts(built)
-    output = built(inputs.long() if isinstance(built, nn.Embedding) else inputs)
+    output = called(built, inputs)
     output.backward(torch.tensor(dy))
     results = {"output": array(output), "input gradient": gradient(inputs)}
     for name, tensors in held.items():

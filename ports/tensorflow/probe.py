@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from .. import Array, Spec
 from . import arrays, build
+from .attention import SelfAttention
 from .build import channels_first, channels_last
 
 Names = dict[str, Any]
@@ -23,9 +24,20 @@ def evaluate(code: str, names: Names, dtype: str = "float32") -> Any:
         return eval(code, {"keras": keras, "tf": tf} | names)
 
 
+def snippet(code: str, names: Names) -> dict[str, Array]:
+    """What some lines make of the array x: y, and perhaps dx."""
+    keras.utils.set_random_seed(0)
+    names = {"keras": keras, "tf": tf} | names | {"x": tf.constant(names["x"])}
+    with build.precision("float32"):
+        exec(code, names)
+    return {name: np.array(names[name].numpy()) for name in ("y", "dx") if name in names}
+
+
 def layer(code: str, names: Names, spec: Spec, x: Array, dy: Array) -> dict[str, Array]:
     """A forward and a backward pass in training mode, with the arrays that `spec` has."""
     built, inputs = evaluate(code, names, x.dtype.name), tf.constant(channels_last(x))
+    if isinstance(built, keras.layers.MultiHeadAttention):
+        built = SelfAttention(built, dtype=x.dtype.name)
     held, options = {}, {}
     if isinstance(built, keras.Layer):
         with build.precision(x.dtype.name):
