@@ -24,12 +24,6 @@ from .operations import (
 )
 
 
-def in_mode(layer: ref.Layer, training: bool, mask: ref.Array | None = None) -> ref.Layer:
-    if isinstance(layer, ref.BatchNorm):
-        return changed(layer, training=training)
-    return changed(layer, mask=mask) if isinstance(layer, ref.Dropout) else layer
-
-
 def readers(sources: Sequence[Sequence[int]]) -> list[list[int]]:
     """For each value, the layers that read it."""
     found: list[list[int]] = [[] for _ in range(len(sources) + 1)]
@@ -37,10 +31,6 @@ def readers(sources: Sequence[Sequence[int]]) -> list[list[int]]:
         for source in own:
             found[source].append(i)
     return found
-
-
-def sent_back(record: Any) -> list[ref.Array | None]:
-    return record.get("input_gradients") or record["deltas"]
 
 
 def flattened(state: ports.State, names: Sequence[str]) -> dict[str, ref.Array]:
@@ -110,7 +100,7 @@ class Steps:
         self, layers: Sequence[ref.Layer], modes: Sequence[ref.Mode], record: ports.Record
     ) -> Iterator[Operation]:
         for i, layer in reversed(list(enumerate(layers))):
-            dx, dy = sent_back(record)[i], record["deltas"][i + 1]
+            dx, dy = record["input_gradients"][i], record["deltas"][i + 1]
             results = {f"{n} gradient": record["gradients"].get((i, n)) for n in layer.trainable()}
             if dx is not None or any(self.needs_gradient[n] for n in self.sources[i]):
                 results["input gradient"] = dx
@@ -121,7 +111,7 @@ class Steps:
 
     def total(self, value: int, record: ports.Record) -> Iterator[Operation]:
         """The gradient at a value is the sum of what its readers sent back."""
-        total, sent = record["deltas"][value], sent_back(record)
+        total, sent = record["deltas"][value], record["input_gradients"]
         terms = [term for i in self.readers[value] if (term := sent[i]) is not None]
         if len(terms) < len(self.readers[value]):  # if it is needed, that is its reader's fault
             return

@@ -22,7 +22,7 @@ class Scratch:
             own = changed(layer, **{k: a.astype(spec["dtype"]) for k, a in layer.arrays().items()})
             layers.append(BY_CODE[slip].on(own) if slip and BY_CODE[slip].fits(own) else own)
         loss, optimizer = from_spec(spec["loss"]), from_spec(spec["optimizer"])
-        self.network = ref.Network(layers, loss, optimizer, sources=spec.get("sources"))
+        self.network = ref.Network(layers, loss, optimizer, sources=spec["sources"])
         self.readers = readers(self.network.sources)
 
     @np.errstate(all="ignore")  # overflow is looked for, and reported, by the harness

@@ -67,19 +67,21 @@ def in_loss(port, forward=unchanged, backward=unchanged):
 
 def in_update(port, key, wrong):
     """Here `wrong` takes the parameter's old value and its right new one."""
-    held, optimizer = port.weights[key][0], port.optimizer
-    weight = held if is_torch(port) else held.variable
+    parts, optimizer = port.weights[key], port.optimizer
     right = optimizer.step if is_torch(port) else optimizer.apply
 
     def step():
-        old = weight.detach().clone()
+        olds = [weight.detach().clone() for weight in parts]
         right()
-        weight.data.copy_(wrong(old, weight.detach()))
+        for weight, old in zip(parts, olds, strict=True):
+            weight.data.copy_(wrong(old, weight.detach()))
 
     def apply(gradients, weights):
-        old = weight.value.read_value()
+        olds = [part.variable.value.read_value() for part in parts]
         right(gradients, weights)
-        weight.assign(wrong(old, weight.value.read_value()))
+        for part, old in zip(parts, olds, strict=True):
+            new = part.variable.value.read_value()
+            part.of(part.variable.value).assign(wrong(part.of(old), part.of(new)))
 
     if is_torch(port):
         optimizer.step = step

@@ -7,11 +7,13 @@ from functools import partial
 import numpy as np
 import planting
 import torch
+from long_sequences import STEPS, draw_long_case
 from polygraphy.comparator import CompareFunc, IterationResult
 from polygraphy.logger import G_LOGGER
 
 from gradparity import CannotCompare
-from gradparity.names import PORTS, layer_names
+from gradparity.judge.jitter import is_measured
+from gradparity.names import layer_names
 from gradparity.run import plan as planning
 from gradparity.run.comparison import Comparison
 from gradparity.run.plan import Plan
@@ -59,7 +61,8 @@ def everything(events):
     arrays = [visible(events)]
     for event in events:
         if isinstance(event, Stepped):
-            arrays += event.record["values"] + [d for d in event.record["deltas"] if d is not None]
+            gradients = event.record["deltas"] + event.record["input_gradients"]
+            arrays += event.record["values"] + [g for g in gradients if g is not None]
         elif isinstance(event, Evaluated):
             arrays += event.values or []
     return np.concatenate([np.ravel(array) for array in arrays])
@@ -91,6 +94,9 @@ def faults(case, error, scaled):
     """Each operation's name, with the function that plants the error in it."""
 
     def off(tensor):
+        if scaled == "last step" and tensor.ndim == 3:
+            factors = np.where(np.arange(STEPS) == STEPS - 1, 1 + error, 1)[:, None]
+            return tensor * (tensor.new_tensor(factors) if torch.is_tensor(tensor) else factors)
         return tensor * (1 + error)
 
     def update(old, new):
@@ -98,10 +104,10 @@ def faults(case, error, scaled):
 
     names, found = layer_names([layer.kind for layer in case.layers]), {}
     for i, layer in enumerate(case.layers):
-        for name in layer.trainable():
+        for name in layer.trainable() if scaled != "last step" else ():
             plant = partial(planting.in_update, key=(i, name), wrong=update)
             found[f"{names[i]} {name}: update"] = plant
-        if scaled == "result":
+        if scaled == "result" or (scaled == "last step" and is_measured(layer)):
             found[f"{names[i]}: forward"] = partial(planting.in_layer, place=i, forward=off)
             found[f"{names[i]}: backward"] = partial(planting.in_layer, place=i, backward=off)
     if scaled == "result":
@@ -109,19 +115,20 @@ def faults(case, error, scaled):
     return found
 
 
-def trials(seed, dtypes, plants, compiled):
-    """The network with this seed: healthy on both ports in each of `dtypes`, and with each of
+def trials(seed, dtypes, plants, compiled, is_long, ports):
+    """The network with this seed: healthy on `ports` in each of `dtypes`, and with each of
     `plants` in one port. The ports take turns."""
     if compiled:
         planning.COMPILE_FROM = 1
-    case, victim = draw_case(seed), PORTS[seed % len(PORTS)]
+    case, victim = (draw_long_case if is_long else draw_case)(seed), ports[seed % len(ports)]
     for dtype in sorted({*dtypes, *(plant[0] for plant in plants)}):
         plan, reference = Plan(case, dtype), list(play("reference", case, dtype))
-        healthy = {s: list(play(s, case, dtype)) for s in (PORTS if dtype in dtypes else [victim])}
-        for side in PORTS if dtype in dtypes else ():
+        about = {"seed": seed, "dtype": dtype, "is_long": is_long}
+        healthy = {s: list(play(s, case, dtype)) for s in (ports if dtype in dtypes else [victim])}
+        for side in ports if dtype in dtypes else ():
             outcome = judged(plan, side, healthy[side], reference, with_reference=side == victim)
             share = max(outcome.pop("shares").values(), default=0)
-            yield outcome | {"seed": seed, "dtype": dtype, "plant": None, "share": share}
+            yield outcome | about | {"plant": None, "share": share}
         for _, error, scaled in (plant for plant in plants if plant[0] == dtype):
             choices = faults(case, error, scaled)
             operation = list(choices)[np.random.default_rng([seed, 1, 1]).integers(len(choices))]
@@ -129,11 +136,13 @@ def trials(seed, dtypes, plants, compiled):
             events = list(follow(plan, port))
             outcome = judged(plan, victim, events, reference)
             share = outcome.pop("shares").get(operation, 0)
-            yield outcome | {
-                "seed": seed,
-                "dtype": dtype,
-                "plant": [dtype, error, scaled],
-                "operation": operation,
-                "share": share,
-                "inert": np.array_equal(everything(events), everything(healthy[victim])),
-            }
+            yield (
+                outcome
+                | about
+                | {
+                    "plant": [dtype, error, scaled],
+                    "operation": operation,
+                    "share": share,
+                    "inert": np.array_equal(everything(events), everything(healthy[victim])),
+                }
+            )

@@ -1,6 +1,6 @@
 """How often the verdict is wrong, beside the usual tolerance checks on the same runs.
 
-    python tests/benchmarks/verdict.py --healthy 200 --planted 100 --seed 10000
+    python tests/benchmarks/verdict.py --healthy 200 --planted 100 --long 20 --seed 10000
 
 The default seeds are kept for the published figures. Use others while changing an allowance.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 from tabulate import tabulate
 from tqdm import tqdm
 
-from gradparity.names import share_text
+from gradparity.names import PORTS, share_text
 
 DTYPES = ["float64", "float32"]
 JUDGES = ["gradparity", "assert_close", "np.allclose", "Polygraphy"]
@@ -29,6 +29,8 @@ PLANTS = [  # the dtype, the relative error, and what it multiplies
     ["float64", 1e-11, "step"],
     ["float32", 1e-3, "step"],
 ]
+LONG_PLANTS = [["float64", 1e-11, "last step"], ["float32", 1e-3, "last step"]]
+SUFFIXES = {"result": "", "step": ", of a step", "last step": ", at step 100 alone"}
 CHUNK = 25  # seeds in a task
 CHUNKS_PER_PROCESS = 10  # TensorFlow keeps a little of every model, so processes are replaced
 
@@ -74,7 +76,7 @@ def show(title, headers, rows, note=""):
     print("\n\n".join(filter(None, [f"### {title}", table, note])), end="\n\n")
 
 
-def show_healthy(outcomes):
+def show_healthy(title, outcomes):
     rows = []
     for dtype in DTYPES:
         for side in sorted({o["side"] for o in outcomes}):
@@ -83,17 +85,19 @@ def show_healthy(outcomes):
             worst = share_text(max(o["share"] for o in some))
             rows.append([dtype, side, *(alarms(some, j) for j in JUDGES), unjudged, worst])
     headers = ["dtype", "Port", *JUDGES, "No verdict", "Most of an allowance used"]
-    show("False alarms on healthy networks", headers, rows)
+    show(title, headers, rows)
 
 
 def show_planted(outcomes):
     rows, by_stage = [], []
-    for dtype, error, scaled in PLANTS:
+    for dtype, error, scaled in PLANTS + LONG_PLANTS:
         planted = [o for o in outcomes if o["plant"] == [dtype, error, scaled]]
+        if not planted:
+            continue
         faulty = [o for o in planted if not o["inert"]]
         caught = [o for o in faulty if o["alarms"]["gradparity"]]
         blamed = part(sum(o["blamed"] == [o["operation"]] for o in caught), len(caught))
-        name = f"{error:.0e} in {dtype}" + (", of a step" if scaled == "step" else "")
+        name = f"{error:.0e} in {dtype}" + SUFFIXES[scaled]
         ours, *rivals = (alarms(faulty, judge) for judge in JUDGES)
         rows.append([name, len(planted) - len(faulty), ours, blamed, *rivals])
         stages = ([o for o in faulty if o["operation"].endswith(stage)] for stage in STAGES)
@@ -122,7 +126,7 @@ def show_mistakes(outcomes):
     rows = [
         [
             mistake(o),
-            o["seed"],
+            f"{o['seed']} (long)" if o["is_long"] else str(o["seed"]),
             o["dtype"],
             o["side"],
             "{1:.0e} of the {2} of {0}".format(o["operation"], *o["plant"][1:])
@@ -150,6 +154,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--healthy", type=int, default=5000, help="networks for each dtype")
     parser.add_argument("--planted", type=int, default=500, help="faults for each row")
+    parser.add_argument("--long", type=int, default=500, help="networks that read 100 steps")
+    parser.add_argument("--tensorflow", type=int, metavar="N", help="on only the first N networks")
     parser.add_argument("--seed", type=int, default=1_000_000, help="of the first network")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count() or 1, 8))
     parser.add_argument("--resume", type=Path, metavar="FILE", help="keeps finished seeds here")
@@ -157,20 +163,32 @@ def main():
     arguments = parser.parse_args()
     one_thread_each()
 
+    def ports(n):  # building a network takes TensorFlow ten times as long
+        return (
+            list(PORTS) if arguments.tensorflow is None or n < arguments.tensorflow else ["torch"]
+        )
+
     tasks = [
         [
             arguments.seed + n,
             DTYPES * (n < arguments.healthy),
             PLANTS * (n < arguments.planted),
             arguments.compiled,
+            False,
+            ports(n),
         ]
         for n in range(max(arguments.healthy, arguments.planted))
     ]
+    tasks += [
+        [arguments.seed + n, DTYPES, LONG_PLANTS, arguments.compiled, True, ports(n)]
+        for n in range(arguments.long)
+    ]
     began = time.perf_counter()
     outcomes = outcomes_of(tasks, arguments.processes, arguments.resume)
-    if healthy := [o for o in outcomes if o["plant"] is None]:
-        show_healthy(healthy)
-    if arguments.planted:
+    for is_long, title in (False, "healthy networks"), (True, "healthy sequences of 100 steps"):
+        if healthy := [o for o in outcomes if o["plant"] is None and o["is_long"] == is_long]:
+            show_healthy(f"False alarms on {title}", healthy)
+    if arguments.planted or arguments.long:
         show_planted(outcomes)
     show_mistakes(outcomes)
     packages = ("numpy", "torch", "tensorflow", "keras", "polygraphy")
