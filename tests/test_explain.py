@@ -221,7 +221,7 @@ def test_a_wrong_port_is_shown_and_judged(monkeypatch):
 
 def test_a_convention_that_no_longer_holds_is_flagged():
     [stated] = conventions.of(reference.LeakyReLU())
-    stale = replace(stated, keras=stated.keras._replace(options={"slope": 0.2}))
+    stale = replace(stated, keras=replace(stated.keras, options={"slope": 0.2}))
     blocks = list(difference(Difference.measure(in_process, stale), "leaky_relu"))
     assert not Page(blocks).agrees and "does not do as stated" in render(blocks, 100)
 

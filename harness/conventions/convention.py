@@ -1,12 +1,13 @@
 """The form in which a difference between the frameworks is stated."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..pieces import Spec
 
 
-class Way(NamedTuple):
+@dataclass(frozen=True)
+class Way:
     """One framework's way.
 
     Most differences are an option of one piece. For one that is not, `code` is a snippet: a few
@@ -14,7 +15,7 @@ class Way(NamedTuple):
     """
 
     code: str  # its built-in, as people write it; an optimizer's weights are `params`
-    options: Spec = {}  # what makes the reference reproduce it
+    options: Spec = field(default_factory=dict)  # what makes the reference reproduce it
     gives: Any = None  # a snippet's y, worked out by hand
     edit: tuple[str, str] | None = None  # text of a snippet, and what gives the other side's y
 

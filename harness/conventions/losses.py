@@ -126,7 +126,8 @@ CONVENTIONS = [
         ("kl_divergence",),
         "The KL divergence's argument order",
         "PyTorch takes the output first and Keras the target. Most losses would not mind the "
-        "swap, but this one then measures the divergence the other way round.",
+        "swap, but this one then measures the divergence the other way round. Swapping them "
+        "back is the plainest cure.",
         Way('nn.KLDivLoss(reduction="batchmean")', {"swapped": False}),
         Way("lambda t, y: keras.losses.KLDivergence()(tf.exp(y), t)", {"swapped": True}),
         x=np.log([[0.5, 0.5]]),

@@ -49,6 +49,7 @@ CONVENTIONS = [
         ),
         x=[[[1, -1], [2, -2]]],
         shared={  # the two gates are alike, so that their order does not matter
+            "gate_order": "zrn",
             "weight": np.tile(np.eye(2), (3, 1)),
             "recurrent_weight": np.tile([[0.0, 1], [1, 0]], (3, 1)),
         },
@@ -143,7 +144,8 @@ CONVENTIONS = [
             gives=[[[1], [3], [0]]],
         ),
         Way(
-            'layer = keras.layers.SimpleRNN(1, "relu", False, "ones", "ones", return_sequences=True)\n'
+            'layer = keras.layers.SimpleRNN(1, "relu", False, "ones", "ones", '
+            "return_sequences=True)\n"
             "y = layer(keras.layers.Masking()(x))",
             {"padded_output": "previous"},
             gives=[[[1], [3], [3]]],

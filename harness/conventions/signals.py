@@ -88,7 +88,8 @@ CONVENTIONS = [
         "rms-norm-epsilon",
         ("rms_norm",),
         "RMS norm's epsilon",
-        "The default is the dtype's own epsilon in PyTorch (1.2e-07 in float32), and 1e-06 in Keras.",
+        "The default is the dtype's own epsilon in PyTorch (1.2e-07 in float32), and 1e-06 in "
+        "Keras.",
         Way("nn.RMSNorm(2)", {"eps": float(np.finfo(np.float32).eps)}),
         Way("keras.layers.RMSNormalization()", {"eps": 1e-6}),
         x=[[0, 0.001]],

@@ -49,12 +49,30 @@ def broken(line: str, depth: int, width: int, indent: str) -> Iterator[str]:
                 rank = BRACKET if rank == CALL and not fits else rank
                 # The best place leaves a rest that fits, and is the least nested.
                 places.append((fits, rank > ANY_SPACE, -inside, rank, at, inside))
+        if not places and depth and (halves := split_string(line, width)):
+            yield halves[0]
+            line = halves[1]
+            continue
         if not places:
             break
         *_, at, depth = max(places)
         yield line[:at].rstrip() + " \\" * (depth == 0)
         line = indent + line[at:].lstrip()
     yield line
+
+
+def split_string(line: str, width: int) -> tuple[str, str] | None:
+    """A line that starts with a long string, as two strings that Python joins again."""
+    if start := re.match(r' *f?"', line):
+        for at in reversed(range(start.end() + 1, width)):
+            before = line[start.end() : at]
+            if (
+                before.endswith(" ")
+                and '"' not in before
+                and before.count("{") == before.count("}")
+            ):
+                return line[:at] + '"', start.group() + line[at:]
+    return None
 
 
 def breaks(line: str, depth: int) -> Iterator[tuple[int, int, int]]:
