@@ -28,10 +28,13 @@ class File:
         self.lines = text.splitlines()
         body = ast.parse(text).body
         self.defined = {n.name: n for n in body if isinstance(n, Definition)}
-        assignments = (
-            n for n in body if isinstance(n, ast.Assign) and isinstance(n.value, ast.Dict)
-        )
-        self.tables = {ast.unparse(n.targets[0]): n for n in assignments}
+        self.tables: dict[str, ast.stmt] = {}
+        for node in body:
+            match node:
+                case ast.Assign([ast.Name(name)], ast.Dict()) | ast.AnnAssign(
+                    ast.Name(name), _, ast.Dict()
+                ):
+                    self.tables[name] = node
 
     def text(self, node: ast.stmt) -> str:
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])

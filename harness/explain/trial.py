@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..judge.operations import Backward, Forward, Operation, Scoring, Statistics, bounded
+from ..judge.inputs import bounded
+from ..judge.operations import Backward, Forward, Operation, Scoring, Statistics
 from ..judge.verdict import Verdict
 from ..pieces import Piece, changed, layer_spec
 from ..siblings import load_port

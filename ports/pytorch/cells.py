@@ -25,7 +25,8 @@ class GeneralGRU(nn.GRU):
         self.gate_order, self.reset_after = gate_order, reset_after
 
     def step(self, x: Tensor, h: Tensor, weights: Any) -> Tensor:
-        w, u, b, c = weights if self.bias else (*weights, None, None)
+        w, u = weights[:2]
+        b, c = weights[2:] if self.bias else (None, None)
         order = [self.gate_order.index(gate) for gate in "rzn"]
         x_r, x_z, x_n = (F.linear(x, w, b).chunk(3, -1)[place] for place in order)
         h_r, h_z, h_n = (F.linear(h, u, c).chunk(3, -1)[place] for place in order)
@@ -33,7 +34,7 @@ class GeneralGRU(nn.GRU):
         reset = r * h_n if self.reset_after else F.linear(r * h, u, c).chunk(3, -1)[2]
         return z * h + (1 - z) * torch.tanh(x_n + reset)
 
-    def forward(self, x: Any, start: Tensor | None = None) -> tuple[Any, Tensor]:  # type: ignore[override]
+    def forward(self, x: Any, start: Tensor | None = None) -> tuple[Any, Tensor]:
         if isinstance(x, PackedSequence):
             steps, lengths = pad_packed_sequence(x)
             y, last = self.run(steps, lengths.to(steps.device), start)

@@ -1,19 +1,21 @@
 """Convolution, padding and pooling in PyTorch, over one axis or two."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .. import Array, Sizes, by_axis
 
-# PyTorch has a class for each number of axes.
-CONV = {1: nn.Conv1d, 2: nn.Conv2d}
-ZERO_PAD = {1: nn.ZeroPad1d, 2: nn.ZeroPad2d}
-CONSTANT_PAD = {1: nn.ConstantPad1d, 2: nn.ConstantPad2d}
-MAX_POOL = {1: nn.MaxPool1d, 2: nn.MaxPool2d}
-AVG_POOL = {1: nn.AvgPool1d, 2: nn.AvgPool2d}
-ADAPTIVE_MAX_POOL = {1: nn.AdaptiveMaxPool1d, 2: nn.AdaptiveMaxPool2d}
-ADAPTIVE_AVG_POOL = {1: nn.AdaptiveAvgPool1d, 2: nn.AdaptiveAvgPool2d}
+ByAxes = dict[int, Callable[..., nn.Module]]  # PyTorch has a class for each number of axes
+CONV: ByAxes = {1: nn.Conv1d, 2: nn.Conv2d}
+ZERO_PAD: ByAxes = {1: nn.ZeroPad1d, 2: nn.ZeroPad2d}
+CONSTANT_PAD: ByAxes = {1: nn.ConstantPad1d, 2: nn.ConstantPad2d}
+MAX_POOL: ByAxes = {1: nn.MaxPool1d, 2: nn.MaxPool2d}
+AVG_POOL: ByAxes = {1: nn.AvgPool1d, 2: nn.AvgPool2d}
+ADAPTIVE_MAX_POOL: ByAxes = {1: nn.AdaptiveMaxPool1d, 2: nn.AdaptiveMaxPool2d}
+ADAPTIVE_AVG_POOL: ByAxes = {1: nn.AdaptiveAvgPool1d, 2: nn.AdaptiveAvgPool2d}
 
 
 def convolution(

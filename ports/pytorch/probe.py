@@ -15,7 +15,7 @@ from . import arrays
 from .arrays import array
 
 Names = dict[str, Any]
-IMPORTS = {"torch": torch, "nn": nn, "optim": optim, "clip_grad_norm_": clip_grad_norm_}
+IMPORTS: Names = {"torch": torch, "nn": nn, "optim": optim, "clip_grad_norm_": clip_grad_norm_}
 
 
 def evaluate(code: str, names: Names) -> Any:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import Array, Pair, Sizes, by_axis
-from .images import zero_pad
+from .images import ByAxes, zero_pad
 
-CONV_TRANSPOSE = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d}
+CONV_TRANSPOSE: ByAxes = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d}
 
 
 def transposed_convolution(

@@ -54,9 +54,11 @@ class Network:
         self.loop_length = spec["loop_length"]  # the steps that a compiled call holds; 0 for eager
         xla = all(map(suits_xla, self.specs))
         self.compiled = tf.function(self.loop, jit_compile=xla, autograph=False)
-        # Eagerly, a recurrent layer would take each of its many small steps in Python.
-        is_slow = any("recurrent_weight" in s for s in self.specs)
-        self.one_step = tf.function(self.step, autograph=False) if is_slow else self.step
+        # These networks are many small operations, so tracing pays even for a short run.
+        recurs = any("recurrent_weight" in s for s in self.specs)
+        is_deep = any(s["kind"] in ("residual", "self_attention") for s in self.specs)
+        self.one_step = tf.function(self.step, autograph=False) if recurs or is_deep else self.step
+        self.one_pass = tf.function(self.forward, autograph=False) if recurs else self.forward
 
     def forward(
         self,
@@ -91,7 +93,7 @@ class Network:
     def measure(self, output: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         # Keras quietly swaps a sigmoid or softmax output for its logits. A copy has none attached.
         output = output * 1
-        return self.loss(y, tf.transpose(output, build.TO_FIRST) if output.ndim == 4 else output)
+        return self.loss(y, tf.transpose(output, arrays.TO_FIRST) if output.ndim == 4 else output)
 
     def step(self, x: tf.Tensor, y: tf.Tensor, lr: tf.Tensor, masks: Any, one: Any = None) -> Any:
         weights = self.variables
@@ -179,7 +181,7 @@ class Network:
         }
 
     def infer(self, x: Array) -> list[Array]:
-        values, _, _ = self.forward(tf.constant(channels_last(x)), False, {})
+        values, _, _ = self.one_pass(tf.constant(channels_last(x)), False, {})
         return [channels_first(value.numpy()) for value in values]
 
     def score(self, output: Array, y: Array) -> Array:
