@@ -102,6 +102,17 @@ def test_a_chaotic_recurrence_gets_no_verdict(factor):
     assert "could not judge the output of rnn" in verdict.too_wide
 
 
+def test_flash_attention_passes_on_large_scores():
+    rng = np.random.default_rng(0)
+    x, dy = torch.tensor(rng.normal(size=(2, 2, 6, 6)))
+    weight, output_weight = torch.tensor(100 * rng.normal(size=(18, 6))), torch.eye(6).double()
+    q, k, v = ((x @ weight.requires_grad_().T)[:, None]).chunk(3, dim=-1)
+    torch.nn.functional.scaled_dot_product_attention(q, k, v)[:, 0].backward(dy)
+    layer = ref.SelfAttention(weight.detach().numpy(), output_weight.numpy())
+    results = {"weight gradient": weight.grad.numpy()}
+    assert Backward("", layer, results, np.dtype("f8"), x.numpy(), dy.numpy()).reproduced_by(layer)
+
+
 def gru(**options):
     normal = np.random.default_rng(0).normal
     return ref.GRU(normal(size=(6, 4)), normal(size=(6, 2)), *normal(size=(2, 6)), **options)

@@ -10,7 +10,6 @@ import numpy as np
 from ..pieces import P, changed, options
 from ..siblings import reference as ref
 from .bounded import EPS, Bounded
-from .jitter import Entry
 
 DECAY_RATES = ("momentum", "beta1", "beta2", "rho")
 
@@ -31,19 +30,24 @@ def bounded(piece: P, dtype: np.dtype[Any]) -> P:
     if "running_mean" in fields:  # frameworks scale x and the mean apart, and subtract afterwards
         fields["running_mean"] = fields["running_mean"] * 1
     if isinstance(piece, ref.Dense | ref.Convolution) and piece.bias is not None:
-        roundings = bias_roundings(piece.weight.size // piece.bias.size)
-        fields["bias"].error = np.abs(fields["bias"].value) * (EPS[dtype.itemsize] * roundings)
+        count = bias_roundings(piece.weight.size // piece.bias.size)
+        fields["bias"].error = np.abs(fields["bias"].value) * (EPS[dtype.itemsize] * count)
     if isinstance(piece, ref.Upsample) and piece.mode == "bilinear":
         fields["shares"] = partial(bounded_shares, piece)
     return changed(piece, **fields)
 
 
-def entered(layer: ref.Layer, enter: Entry) -> ref.Layer:
-    """The layer with its arrays in a trial."""
+def roundings(layer: ref.Layer, x: ref.Array, is_backward: bool) -> dict[str, float]:
+    """How many roundings each array of a measured layer counts as having had."""
     arrays = layer.arrays()
     terms = max(array.shape[-1] for name, array in arrays.items() if name.endswith("weight"))
-    roundings = {name: bias_roundings(terms) if name.endswith("bias") else 1 for name in arrays}
-    return changed(layer, **{name: enter(a, roundings[name]) for name, a in arrays.items()})
+    counts = {name: bias_roundings(terms) if name.endswith("bias") else 1 for name in arrays}
+    if isinstance(layer, ref.SelfAttention) and is_backward:
+        # Flash attention finds each probability again as exp(score - logsumexp), which rounds at
+        # the size of the score. That scales all that comes back through the output's weight.
+        q, k, _ = layer.projections(layer.ordered(x.astype(float)))
+        counts["output_weight"] += float(np.abs(q @ k.mT).max()) * layer.scale() / 2
+    return counts
 
 
 def bias_roundings(terms: int) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from ..pieces import changed
 from ..siblings import reference as ref
 from .bounded import EPS, Bounded
-from .inputs import bounded, entered
+from .inputs import bounded, roundings
 from .jitter import TRIALS, Entry, is_measured, measured
 from .measure import Measure, measure, worst_of
 
@@ -132,9 +132,11 @@ class Forward(Operation):
     @np.errstate(all="ignore")
     def by_trials(self, piece: ref.Layer) -> tuple[Results, list[Measure]]:
         layer = self.prepared(piece)
+        counts = roundings(layer, self.x, self.stage == "backward")
 
         def formula(enter: Entry) -> Results:
-            return self.formula(entered(layer, enter), enter(self.x), enter)
+            arrays = {name: enter(array, counts[name]) for name, array in layer.arrays().items()}
+            return self.formula(changed(layer, **arrays), enter(self.x), enter)
 
         trials = TRIALS if piece is self.piece else GUESS_TRIALS
         return measured(formula, self.results, self.dtype, trials)
