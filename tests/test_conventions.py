@@ -65,6 +65,13 @@ def test_attention_too_reads_the_steps_first_in_pytorch():
     assert steps_first.gives(results) and not usual.gives(results)
 
 
+def test_a_keras_recurrent_layer_does_not_hand_its_mask_on():
+    layer = keras.layers.LSTM(1, return_sequences=True)
+    with pytest.warns(UserWarning, match="destroy the mask"):
+        y = layer(keras.layers.Masking()(keras.ops.array([[[1.0], [0.0]]])))
+    assert getattr(y, "_keras_mask", None) is None
+
+
 def test_keras_resnet_strides_in_its_first_convolution():
     block = keras.src.applications.resnet.residual_block_v1
     x = keras.Input((4, 4, 1))

@@ -118,8 +118,9 @@ CONVENTIONS = [
         "padding-mask",
         (*RECURRENT, "self_attention", "sequence_mean"),
         "Whether padding is passed over",
-        "Keras hands a mask from Masking or mask_zero=True on to the later layers. PyTorch reads "
-        "the padding as data, unless the sequence is packed or the layer is given a mask.",
+        "Keras hands a mask from Masking or mask_zero=True on to the later layers, though in "
+        "3.16 not past a recurrent one. PyTorch reads the padding as data, unless the sequence is "
+        "packed or the layer is given a mask.",
         Way("nn.RNN(1, 1, bias=False, batch_first=True)", {"masked": False}),
         Way(
             "keras.Sequential([keras.layers.Masking(), "
