@@ -45,6 +45,10 @@ class StandIn:
     def __call__(self, *arguments, **options):
         return self.call(*arguments, **options)
 
+    @property
+    def __class__(self):  # so that the port's isinstance tests see the layer
+        return type(self.layer)
+
     def __getattr__(self, name):
         return getattr(self.layer, name)
 
