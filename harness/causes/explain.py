@@ -1,7 +1,7 @@
 """Turns the faults of a pass into findings. A fault that only follows from another gives none."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from ..judge.findings import Cause
@@ -9,10 +9,12 @@ from ..recording.recording import Call, Operation
 from ..twins.lockstep import Fault
 from .context import Context
 from .effects import Blame
+from .embeddings import other_ids, padding_row
 from .heads import Ending
 from .layers import compare_layers
 from .losses import compare_endings, loss_place, owns_tails, read_endings
 from .segments import Segment
+from .sequences.accounting import Accounts, comparisons, is_accounted_for, reaches
 from .stretches import explain_stretch, own_stretches, place_of
 from .structure import changed_places, explain_forward, one_sided, segments_of
 from .weights import does_not_train, explain_unpaired, where_used
@@ -43,15 +45,26 @@ def explain_pass(context: Context) -> Blame:
                 unpaired.append(fault)
     with blaming(in_loss):
         explain_ends(context, forward, in_loss)
-    done = list(in_loss)
+    accounts: Accounts = []
+    for comparison in comparisons(context) if forward else ():
+        if behind := [fault for fault in forward if reaches(fault, comparison)]:
+            with blaming(behind):
+                if account := comparison.explain(behind[0].worst):
+                    accounts.append((comparison, account))
+    read = {op.place.call for comparison, _ in accounts for op in comparison.operations}
+    faulty |= read
+    strictly = is_all_allowed(context)
+    done = [*in_loss, *(f for f in forward if is_accounted_for(context, f, accounts, strictly))]
     for two in itertools.pairwise(forward):
         with blaming(list(two)):
-            if two[0] not in done and changed_places(context, *two):
+            if two[0] not in done and two[1] not in done and changed_places(context, *two):
                 done += two
                 faulty |= {op.place.call for between in two[0].next for op in between}
     for fault in forward:
         with blaming([fault]):
-            if not (fault in done or is_known(context, fault) or explain_forward(context, fault)):
+            if fault in done or is_known(context, fault):
+                continue
+            if not (other_ids(context, fault) or explain_forward(context, fault)):
                 explain_stretch(context, fault, "forward", place_of(context, fault))
     context.findings.faulty.update(call.name for call in faulty)
     for fault in faults:
@@ -59,7 +72,7 @@ def explain_pass(context: Context) -> Blame:
             if fault.stage == "statistics" and not fault.is_unpaired:
                 explain_statistics(context, fault, faulty)
             elif fault.stage == "backward" and not fault.is_unpaired and fault not in in_loss:
-                explain_backward(context, fault, faulty)
+                explain_backward(context, fault, faulty, read)
     for fault in unpaired:
         side = int(bool(fault.weights[1]))
         recording = context.replays[side].recording
@@ -161,11 +174,14 @@ def explain_statistics(context: Context, fault: Fault, faulty: set[Call]) -> Non
         explain_stretch(context, fault, "statistics", place_of(context, fault))
 
 
-def explain_backward(context: Context, fault: Fault, faulty: set[Call]) -> None:
+def explain_backward(context: Context, fault: Fault, faulty: set[Call], read: set[Call]) -> None:
+    """`read` are the calls within recurrent and attention layers whose differences are known."""
+    if padding_row(context, fault):
+        return
     stretches = own_stretches(context, fault)
     calls = [{op.place.call: None for op in reversed(ops) if not op.moves} for ops in stretches]
     follows = any(call in faulty for side in calls for call in side)
-    if follows and (not is_all_allowed(context) or is_as_read(context, fault, faulty)):
+    if follows and (not is_all_allowed(context) or is_as_read(context, fault, faulty, read)):
         return
     if not any(calls) and any(other.stage == "forward" for other in context.outcome.faults):
         return  # numbers that were moved wrongly are moved back wrongly
@@ -189,13 +205,15 @@ def explain_backward(context: Context, fault: Fault, faulty: set[Call]) -> None:
         explain_stretch(context, fault, "backward", where)
 
 
-def is_as_read(context: Context, fault: Fault, faulty: set[Call]) -> bool:
+def is_as_read(
+    context: Context, fault: Fault, faulty: set[Call], read: Collection[Call] = ()
+) -> bool:
     """Whether each layer in the fault's way does at this stage what its forward pass implies."""
     for side, stretch in enumerate(own_stretches(context, fault)):
         for call in {operation.place.call for operation in stretch if not operation.moves}:
             if call.name.startswith("the hook on"):
                 return False
-            if call in faulty or call.spec:
+            if call not in read and (call in faulty or call.spec):
                 segment = forward_segment(context, side, call)
                 if segment and not segment.reading(fault.stage):
                     return False

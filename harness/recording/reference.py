@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..causes.readers.reference import read_sequence_layer
+from ..causes.readers.sequences import SequenceCall
 from ..names import layer_names
 from ..pieces import changed, options, to_spec
 from ..siblings import reference as ref
@@ -140,6 +142,9 @@ class Pass:
         layer = changed(layer, training=self.task.training, mask=None)
         spec = {"kind": layer.kind} | options(layer) if hasattr(layer, "kind") else None
         call, roles = Call(name, spec if len(sources) == 1 else None), list(layer.arrays())
+        if isinstance(layer, ref.Recurrent | ref.SelfAttention):
+            call = SequenceCall(name, spec)
+            read_sequence_layer(call, layer)
         recording.place = Place(call)
         call.x, x = sources[0], self.total(sources)
         held = [self.kept((i, role), array) for role, array in layer.arrays().items()]

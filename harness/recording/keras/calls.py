@@ -15,6 +15,8 @@ import keras
 import tensorflow as tf
 
 from ...causes.readers.keras.layers import read_activation, read_layer, read_weight
+from ...causes.readers.keras.sequences import SEQUENCE_LAYERS, read_sequence_layer
+from ...causes.readers.sequences import SequenceCall
 from ...names import name_of
 from ...siblings import ports
 from ..nests import found_in
@@ -106,7 +108,8 @@ class Calls:
         return watch
 
     def describe(self, layer: keras.Layer, args: Any, kwargs: Any) -> Scope:
-        call = Call(f"{self.paths[layer]} ({name_of(layer)})", layer=layer)
+        kind = SequenceCall if isinstance(layer, SEQUENCE_LAYERS) else Call
+        call = kind(f"{self.paths[layer]} ({name_of(layer)})", layer=layer)
         call.settings = {k: v for k, v in vars(layer).items() if type(v) is float and k[0] != "_"}
         is_ours = bool(ports.label_of(layer)) or "ports.tensorflow" in type(layer).__module__
         is_builtin = type(layer).__module__.startswith("keras.") or is_ours
@@ -114,6 +117,11 @@ class Calls:
         scope.is_builtin = is_builtin and not isinstance(layer, keras.layers.Lambda)
         scope.holds_layers = isinstance(layer, keras.Model) or not (is_builtin or not parts(layer))
         scope.x = x = next(found_in(args, tf.Tensor), None)
+        if isinstance(call, SequenceCall):
+            if not scope.holds_layers and all(key_of(w) in self.names for w in layer.weights):
+                scope.x = next(found_in([args, kwargs], tf.Tensor), None)
+                read_sequence_layer(call, lambda variable: self.names[key_of(variable)])
+            return scope
         if x is None or args[0] is not x or scope.holds_layers or x.shape.rank is None:
             return scope
         spec, axes = read_layer(layer, x, bool(kwargs.get("training")))

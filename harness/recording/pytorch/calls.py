@@ -7,10 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import TorchFunctionMode
 
 from ...causes.readers.pytorch.layers import read_call
 from ...causes.readers.pytorch.losses import read_loss
+from ...causes.readers.pytorch.sequences import FUNCTIONS, packing_of, read_sequence_layer
+from ...causes.readers.sequences import SequenceCall
 from ...names import name_of
 from ...siblings import load_port, ports
 from ..nests import flattened, found_in
@@ -29,6 +32,7 @@ class Calls(TorchFunctionMode):
         self.stack: list[tuple[str, nn.Module]] = []
         self.sealed = 0  # inside a call that is taken whole
         self.last_layer = "the input"
+        self.packed: PackedSequence | None = None  # what the last module was given, if one
         self.in_python = False  # while a function runs that Python has called
         self.weights = {key_of(t): (name, t) for name, t in weights.items() if t.numel()}
 
@@ -67,6 +71,7 @@ class Calls(TorchFunctionMode):
 
     def enter(self, path: str, module: nn.Module, args: Any) -> None:
         self.stack.append((path, module))
+        self.packed = args[0] if args and isinstance(args[0], PackedSequence) else None
         if ports.label_of(module):  # one of our own layers, which says what it is
             self.sealed += 1
             if self.sealed == 1:
@@ -128,10 +133,16 @@ class Calls(TorchFunctionMode):
         if function == "add" and self.takes_as_bias(list(data), tensors):
             return
         path, module = self.stack[-1] if self.stack else ("", None)
-        call = Call(self.title(function, path, module), x=next(iter(data), None))
+        kind = SequenceCall if function in FUNCTIONS else Call
+        call = kind(self.title(function, path, module), x=next(iter(data), None))
         if module is not None:
             call.settings = {k: v for k, v in vars(module).items() if type(v) is float}
             call.layer = None if " after " in call.name else module
+        if isinstance(call, SequenceCall):
+            with self.dispatch.unseen():
+                read_sequence_layer(call, self.held)
+                call.packing = self.packed and packing_of(self.packed)
+            call.sources = tuple(values[:3] if "attention" in function else values[:1])
         recording.place = Place(call, users_line(running_frames()))
         for value, tensor in data.items():
             self.watch_gradient(value, tensor)

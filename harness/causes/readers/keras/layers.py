@@ -46,6 +46,8 @@ def read_layer(layer: keras.Layer, x: tf.Tensor, training: bool) -> tuple[Spec |
         return {"kind": "conv2d"} | padding_of(layer) | sizes, image
     if spec := label_of(layer):
         return spec, image
+    if isinstance(layer, layers.Embedding):
+        return {"kind": "embedding"}, None
     if isinstance(layer, layers.Dense):
         return {"kind": "dense"}, None
     if isinstance(layer, layers.LayerNormalization):
@@ -101,6 +103,8 @@ def read_weight(
     role, shape = build.NAMES.get(variable.name), tuple(variable.shape)
     if variable.name == "num_batches_tracked":
         return "count", Held(name, (), ())
+    if variable.name == "embeddings":
+        return "weight", Held(name, shape, (0, 1))
     if role is None and spec["kind"] == "dense" and "lora" not in variable.name:
         role = "bias" if len(shape) == 1 else "weight"
     if role is None:

@@ -50,6 +50,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Spec:
 
 
 @reader
+def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, *_: Any, **__: Any) -> Spec:
+    return {"kind": "embedding", "weight": weight, "trains_padding": padding_idx != 0}
+
+
+@reader
 def matmul(input: Tensor, other: Tensor) -> Spec | None:
     return {"kind": "dense", "weight": other.T} if other.ndim == 2 else None
 
