@@ -12,7 +12,7 @@ from .readings import LEAKS
 
 NAMED = """
     attention-mask different-ids forget-bias fused-projections heads-reshaped mask-meaning
-    norm-position
+    norm-position unbiased-variance
     accumulation arrays-swapped axis-order bias-not-copied bias-on-one-side block-order broadcast
     cached-logits-lost channel-dropout constant constant-factor constraint cumulative-average
     dampening different-layer different-loss different-optimizer different-size flatten-order

@@ -11,7 +11,8 @@ from ..twins.rounding import plainly_equal
 from .context import Context
 from .replacements import Edit
 from .segments import Segment
-from .stretches import listing, mends
+from .side_by_side import listing
+from .stretches import mends
 
 
 def embeddings_in(context: Context, fault: Fault, side: int) -> list[Segment]:
@@ -84,7 +85,8 @@ def report_row(
     )
     cause, where, b = Cause("padding-row", text, ""), context.where(pair), pair[1]
     if context.framework(1) == "tensorflow":
-        fix = f"y = keras.ops.where(ids[..., None] == {row}, keras.ops.stop_gradient(y), y)"
+        is_padding = f"keras.ops.equal(ids, {row})[..., None]"
+        fix = f"y = keras.ops.where({is_padding}, keras.ops.stop_gradient(y), y)"
         fix = f"let the gradient through  # at {b.name}" if side else f"{fix}  # after {b.name}"
         context.add("backward", where, cause._replace(fix=fix), fault.worst)
         return

@@ -13,6 +13,7 @@ from .embeddings import other_ids, padding_row
 from .heads import Ending
 from .layers import compare_layers
 from .losses import compare_endings, loss_place, owns_tails, read_endings
+from .norms_by_hand import norm_by_hand
 from .segments import Segment
 from .sequences.accounting import Accounts, comparisons, is_accounted_for, reaches
 from .stretches import explain_stretch, own_stretches, place_of
@@ -64,7 +65,7 @@ def explain_pass(context: Context) -> Blame:
         with blaming([fault]):
             if fault in done or is_known(context, fault):
                 continue
-            if not (other_ids(context, fault) or explain_forward(context, fault)):
+            if not any(way(context, fault) for way in (other_ids, explain_forward, norm_by_hand)):
                 explain_stretch(context, fault, "forward", place_of(context, fault))
     context.findings.faulty.update(call.name for call in faulty)
     for fault in faults:

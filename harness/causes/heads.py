@@ -16,6 +16,8 @@ from ..pieces import Spec, changed, choices, from_spec
 from ..recording.recording import Array
 from ..siblings import reference as ref
 from ..twins.replay import Replay
+from ..twins.results import operations_of
+from .constants import constants_in
 from .readings import fits
 from .segments import MOVE, Segment, segments_before
 
@@ -23,6 +25,9 @@ SQUASHES = ("sigmoid", "softmax", "log_softmax")
 IGNORED = -100  # the label that PyTorch ignores by default
 EXTRAS = {"label_smoothing": 0.0, "class_weights": None, "ignore_index": None}
 ENTROPIES = ref.CrossEntropy, ref.BinaryCrossEntropy
+FOCALS = ref.Focal, ref.BinaryFocal
+OF_PROBABILITIES = *ENTROPIES, *FOCALS, ref.KLDivergence
+GAMMAS = (2.0, 1.0, 3.0, 4.0, 5.0)  # a whole power is no constant of the recording
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Head:
     loss: Any
     before: tuple[ref.Layer, ...] = ()  # the activations that the loss really goes through
     broadcast: bool = False  # (N, 1) against (N,) gives N x N errors
+    inside: str = ""  # the last of those activations, if the user's loss function applies it
 
     def outcome(self, x: Array, t: Array, of_gradient: bool) -> Array | None:
         """The gradient at x, or the loss. None if the shapes do not fit."""
@@ -86,6 +92,25 @@ def tail_of(replay: Replay) -> list[Segment]:
 
 def read_ending(replay: Replay, hint: Spec | None = None) -> Ending | None:
     """`hint` is the other side's guess, which may hold a setting that this side hides."""
+    if ending := read_from(replay, hint, False):
+        return ending
+    ending = read_from(replay, hint, True)  # the reference's focal losses start from the logits
+    return ending if ending and isinstance(ending.head.loss, FOCALS) else None
+
+
+def focal_guesses(replay: Replay) -> list[Spec]:
+    """For a loss written by hand, from the numbers in it."""
+    operations = operations_of(replay, "loss")
+    if not any(operation.name.lower() in ("pow", "square") for operation in operations):
+        return []
+    numbers = [value for value in constants_in(replay, operations) if 1e-3 < value <= 10]
+    gammas, shares = dict.fromkeys([*GAMMAS, *numbers]), [n for n in numbers if n < 1]
+    alphas = [None, *dict.fromkeys([*shares, *(round(1 - share, 12) for share in shares)])]
+    binary = [{"kind": "binary_focal", "gamma": g, "alpha": a} for g in gammas for a in alphas]
+    return [*binary, *({"kind": "focal", "gamma": gamma} for gamma in gammas)]
+
+
+def read_from(replay: Replay, hint: Spec | None, from_logits: bool) -> Ending | None:
     recording = replay.recording
     if len(recording.outputs) != 1 or len(recording.targets) != 1 or recording.loss is None:
         return None
@@ -96,13 +121,15 @@ def read_ending(replay: Replay, hint: Spec | None = None) -> Ending | None:
     logits = replay[start]
     # If the loss does not read the output, it has gone past the last activation.
     read = {v for op in recording.stretch([recording.loss], lambda _: False) for v in op.inputs}
-    passed = bool(tail) and tail[-1].end not in read
+    passed = bool(tail) and (from_logits or tail[-1].end not in read)
     given: Any = tail[-1].start if passed else end
     x = replay.function(start, given)(logits) if tail else logits
     of_gradient = given in recording.gradients
     result = recording.gradients[given][-1] if of_gradient else recording.loss
     seen = replay.function(given, result)(x)
     guess = recording.loss_spec and recording.loss_spec | ({"inputs": "logits"} if passed else {})
+    if from_logits and not tail:
+        return None
     seen, x = seen.reshape(shape if of_gradient else ()), x.reshape(shape)
     if guess and guess.get("ignore_index") is None and (replay[target] == IGNORED).any():
         guess = guess | {"ignore_index": IGNORED}
@@ -113,10 +140,15 @@ def read_ending(replay: Replay, hint: Spec | None = None) -> Ending | None:
         guesses += [
             hint | {name: off} for name, off in EXTRAS.items() if hint.get(name, off) != off
         ]
+    if from_logits:
+        guesses = [spec for spec in guesses if "focal" in spec["kind"]]
+    guesses += focal_guesses(replay)
     if (head := fit(x, replay[target], seen, guesses, replay.precision)) is None:
         return None
+    if isinstance(loss := head.loss, ref.Focal):  # whose alpha is only a factor
+        head = replace(head, loss=changed(loss, alpha=loss.alpha * loss.scale, scale=1.0))
     before = tuple(raw_layer(segment, len(shape)) for segment in tail[: -1 if passed else None])
-    head = replace(head, before=before)
+    head = replace(head, before=before + head.before)
     return Ending(head, tail, logits.reshape(shape), x, replay[target], recording.loss_terms)
 
 
@@ -141,6 +173,9 @@ def candidates(guesses: list[Spec], y: Array, t: Array) -> Iterator[Head]:
         varied.sort(key=lambda settings: sum(getattr(loss, k) != v for k, v in settings.items()))
         for settings in varied:
             yield Head(changed(loss, **settings))
+            if isinstance(loss, ref.KLDivergence):
+                inside = "softmax" if settings["inputs"] == "probabilities" else "log_softmax"
+                yield Head(changed(loss, **settings), (ref.LAYERS[inside](),), inside=inside)
             if may_broadcast and not isinstance(loss, ref.CrossEntropy):
                 yield Head(changed(loss, **settings), broadcast=True)
 

@@ -1,5 +1,7 @@
 """Why two layers that stand in the same place compute different things."""
 
+from dataclasses import replace
+
 from ..judge.findings import UNKNOWN, Cause
 from ..judge.slips import SLIPS
 from ..siblings import reference as ref
@@ -20,6 +22,7 @@ MODE = {
 
 def compare_layers(context: Context, fault: Fault, pair: Two) -> bool:
     """Reports all that sets them apart at the fault's stage. Returns whether anything does."""
+    pair = as_one_kind(pair[0], pair[1]), pair[1]
     a, b = pair[0].layer, pair[1].layer
     if a is None or b is None:
         return False
@@ -49,6 +52,16 @@ def compare_layers(context: Context, fault: Fault, pair: Two) -> bool:
         if not (mended and same_numbers(pair[0].y, mended[0])):
             misarranged(context, fault, pair)
     return found or in_weights or in_options or misarranged(context, fault, pair)
+
+
+def as_one_kind(own: Segment, other: Segment) -> Segment:
+    """An instance norm is a group norm with a group for each channel."""
+    if not own.spec or {own.kind, other.kind} != {"group_norm", "instance_norm"}:
+        return own
+    channels = own.x.shape[1]
+    if getattr(own.layer, "groups", channels) != channels:
+        return own
+    return replace(own, spec=own.spec | {"kind": other.kind, "groups": channels})
 
 
 def unreadable(

@@ -1,5 +1,6 @@
 """Writes the line that gives a side another loss."""
 
+import re
 from typing import Any, NamedTuple
 
 from ..pieces import changed
@@ -7,7 +8,7 @@ from ..siblings import reference as ref
 from ..spelling import Code, code_of, weighing
 from ..twins.rounding import relative_gap
 from .context import Context
-from .heads import ENTROPIES, Ending, Head
+from .heads import ENTROPIES, FOCALS, Ending, Head
 from .wiring import Rewiring, given_by, spelled
 
 NATIVE = {
@@ -91,22 +92,47 @@ def written(context: Context, side: int, ending: Ending, loss: Any, is_cached: b
     ):
         return code_of(text)  # its sample weights are the class weights already
     code = spelled(context, side, ending, loss)
+    if isinstance(loss, FOCALS) and ending.tail and not ending.head.before:
+        return from_probabilities(code, ending.tail[-1].kind, owner.framework)
+    if isinstance(loss, ref.KLDivergence) and (inside := ending.head.inside):
+        output = f"keras.ops.{inside}(output)" if is_keras else f"output.{inside}(-1)"
+        return applied_to(code, output, owner.framework)
     if is_cached and not code.native and getattr(loss, "inputs", "") == "probabilities":
         logits = spelled(context, side, ending, changed(loss, inputs="logits")).text
         if "gradparity" not in logits:
-            return code_of(logits.replace("from_logits=True, ", "").replace("from_logits=True", ""))
+            return code_of(without_logits(logits))
     return code
+
+
+def applied_to(code: Code, output: str, framework: str) -> Code:
+    if framework == "torch":
+        return Code(f"lambda output, y: ({code.text})({output}, y)", code.native)
+    return Code(f"lambda y, output: ({code.text})(y, {output})", code.native)
+
+
+def from_probabilities(code: Code, last: str, framework: str) -> Code:
+    """A loss of logits, for a model that keeps its last activation."""
+    if "from_logits=True" in code.text:
+        return code_of(without_logits(code.text))
+    odds = "output / (1 - output)" if last == "sigmoid" else "output"
+    log = "torch.log" if framework == "torch" else "keras.ops.log"
+    return code if last == "log_softmax" else applied_to(code, f"{log}({odds})", framework)
+
+
+def without_logits(text: str) -> str:
+    return re.sub(r", from_logits=True|from_logits=True(, )?", "", text)
 
 
 def nearest_stock(
     context: Context, side: int, ending: Ending, loss: ref.Loss, is_cached: bool
 ) -> tuple[float, str] | None:
     """The built-in whose gradient is nearest on this data, and how far off that is."""
-    exact = Head(loss).outcome(ending.output, ending.given, True)
+    before = ending.head.before[-1:] if ending.head.inside else ()
+    exact = Head(loss, before).outcome(ending.output, ending.given, True)
     near, found = changed(loss, **guards(context, side, ending, loss)), []
     for compromise in [{}, *COMPROMISES]:
         near = changed(near, **{k: v for k, v in compromise.items() if hasattr(loss, k)})
-        got = Head(near).outcome(ending.output, ending.given, True)
+        got = Head(near, before).outcome(ending.output, ending.given, True)
         code = written(context, side, ending, near, is_cached)
         if code.native and exact is not None and got is not None:
             found.append((relative_gap(exact, got), code.text))

@@ -12,11 +12,11 @@ from ..siblings import reference as ref
 from ..twins.rounding import plainly_equal
 from .context import Context
 from .findings import Where
-from .heads import ENTROPIES, Ending, Head, read_ending
+from .heads import ENTROPIES, OF_PROBABILITIES, Ending, Head, read_ending
 from .loss_fixes import LossFix, loss_fix
 from .readings import Reading, cause_of, differences, groups
 from .replacements import Edit, fresh
-from .wiring import WIRING, Rewiring, rewiring_for, right_kinds
+from .wiring import WIRING, Rewiring, other_input, rewiring_for, right_kinds
 
 # Settings that a fix carries over whether or not this batch reaches them.
 CHOSEN = ("delta", "smooth_l1", "label_smoothing", "class_weights", "ignore_index")
@@ -24,7 +24,7 @@ CHOSEN = ("delta", "smooth_l1", "label_smoothing", "class_weights", "ignore_inde
 
 def owns_tails(endings: list[Ending]) -> bool:
     """Whether the last activations are compared here, as part of the loss."""
-    return any(isinstance(ending.head.loss, ENTROPIES) for ending in endings)
+    return any(isinstance(ending.head.loss, OF_PROBABILITIES) for ending in endings)
 
 
 class Wiring(tuple[Any, ...]):
@@ -82,7 +82,10 @@ def compare_endings(context: Context, endings: list[Ending], worst: Measure) -> 
     a, b = map(settings_of, heads)
     found = differences([(a, b), (b, a)], matters)
     by_name = {names[0]: names for names in found}
-    rewiring = rewiring_for(context, endings) if by_name.pop("wiring", None) else None
+    rewiring = None
+    if by_name.pop("wiring", None):
+        is_entropy = isinstance(heads[0].loss, ENTROPIES)
+        rewiring = rewiring_for(context, endings) if is_entropy else other_input(context, endings)
     if by_name.pop("broadcast", None):
         cause, side = broadcasting(context, endings)
         context.add("loss", where, cause, worst, side)
@@ -181,6 +184,8 @@ def report(
         if rewiring.options:  # the loss changes too
             cause = cause._replace(code="different-layer", text="the last activations differ")
         context.add_edit("loss", loss_place(context), cause, worst, rewiring.edit)
+    if rewiring and rewiring.cause.fix:
+        context.add("loss", loss_place(context), rewiring.cause, worst, rewiring.side)
     if rewiring and rewiring.options:
         add(context, rewiring.cause, worst, rewiring.side, fix(rewiring.side, []))
     for names, cause in causes:

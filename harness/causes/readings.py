@@ -17,6 +17,7 @@ from ..siblings import ports
 from ..siblings import reference as ref
 from ..twins.rounding import PLAIN, relative_gap
 
+CROPPING = ("padding", "output_padding")
 # Options that only mean something together, the most telling first.
 TOGETHER = [
     ("eps_position", "eps"),
@@ -24,6 +25,8 @@ TOGETHER = [
     ("clip", "clip_limit", "clip_offset"),
     ("l2", "decay", "weight_decay", "l2_on"),
     ("size", "stride"),
+    ("mode", "align"),
+    CROPPING,
 ]
 
 
@@ -110,8 +113,9 @@ def fits(expected: ref.Array, got: ref.Array, precision: str) -> bool:
 
 def groups(a: Spec, b: Spec) -> list[list[str]]:
     differing = [name for name in a if a[name] != b[name]]
-    found = [[name for name in group if name in differing] for group in TOGETHER]
-    rest = [[name] for name in differing if not any(name in group for group in TOGETHER)]
+    together = [group for group in TOGETHER if group != CROPPING or "output_padding" in a]
+    found = [[name for name in group if name in differing] for group in together]
+    rest = [[name] for name in differing if not any(name in group for group in together)]
     return [group for group in rest + found if group]
 
 

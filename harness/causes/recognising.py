@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..judge.diagnosis import simplest, variations
-from ..pieces import Spec, from_spec, options
+from ..pieces import Spec, choices, from_spec, options
 from ..siblings import reference as ref
 from .readings import fits
 
@@ -90,6 +90,14 @@ def activation_specs(x: ref.Array, y: ref.Array) -> Iterator[Spec]:
         yield {"kind": name, "axis": axis}
 
 
+def enlarging_specs(scale: tuple[int, ...]) -> Iterator[Spec]:
+    yield {"kind": "upsample2d", "scale": scale}
+    for align in choices(ref.Upsample)["align"]:
+        yield {"kind": "upsample2d", "scale": scale, "mode": "bilinear", "align": align}
+    for order in choices(ref.PixelShuffle)["order"]:
+        yield {"kind": "pixel_shuffle", "factor": scale[0], "order": order}
+
+
 def image_specs(x: ref.Array, y: ref.Array, layout: Axes) -> Iterator[Spec]:
     if y.size == x.shape[0] * x.shape[1]:
         yield {"kind": "global_avg_pool2d"}
@@ -97,6 +105,8 @@ def image_specs(x: ref.Array, y: ref.Array, layout: Axes) -> Iterator[Spec]:
     if y.ndim != 4:
         return
     y = y.transpose(layout or range(4))
+    if not any(np.remainder(y.shape[2:], x.shape[2:])) and y.shape[2:] != x.shape[2:]:
+        yield from enlarging_specs(tuple(np.floor_divide(y.shape[2:], x.shape[2:]).tolist()))
     rows, columns = np.subtract(y.shape[2:], x.shape[2:]).tolist()
     for top, left, value in itertools.product(range(rows + 1), range(columns + 1), (0.0, -np.inf)):
         margins = top, rows - top, left, columns - left

@@ -14,7 +14,7 @@ from .segments import Segment
 
 NOTHING = {"torch": "nn.Identity()", "tensorflow": "keras.layers.Identity()"}
 # What these mean depends on the sizes, so they are written afresh.
-MARGINS = ("padding", "ceil_mode", "count_include_pad")
+MARGINS = ("padding", "ceil_mode", "count_include_pad", "output_padding")
 ON_ANY_LAYER = ("name", "trainable", "dtype", "device", "frozen", "activity_regularizer")
 
 

@@ -14,6 +14,7 @@ from ..recording.recording import Array, Call, Held, Operation, Spec, Value
 from ..siblings import ports
 from ..siblings import reference as ref
 from ..twins.replay import Replay
+from .margins import cropped, padded, with_plain_cropping
 from .readings import Reading, alternatives, fits
 from .recognising import Axes, layer_from, recognised
 
@@ -120,6 +121,9 @@ class Segment:
             return None
         x, task = self.x, self.replay.recording.task
         layer = layer_from(self.spec | {role: self.array(role) for role in self.weights})
+        if isinstance(layer, ref.Pad2d):  # which pads a signal too, with two margins
+            margins = self.spec["padding"]
+            return changed(layer, padding=margins) if len(margins) == 2 * x.ndim - 4 else None
         if x.ndim != RANKS.get(layer.kind[-2:], x.ndim):
             return None
         if isinstance(layer, ref.MaxPool | ref.AvgPool) and covers_the_image(layer, x.shape):
@@ -219,16 +223,6 @@ def batches_averaged(call: Call | None) -> int | None:
     return None
 
 
-def with_plain_cropping(layer: ref.TransposedConvolution, shape: tuple[int, ...]) -> ref.Layer:
-    """With output padding only where nothing is cropped, so that equal layers have equal options."""
-    starts, lengths = layer.margins(shape)[::2], layer.output_shape(shape)[2:]
-    whole = (np.array(shape[2:]) - 1) * layer.stride + layer.span()
-    ends = whole - starts - lengths
-    margins = np.stack([starts, np.maximum(ends, 0)], axis=1).ravel()
-    extra = np.maximum(-ends, 0)
-    return changed(layer, padding=tuple(margins.tolist()), output_padding=tuple(extra.tolist()))
-
-
 def covers_the_image(layer: ref.MaxPool | ref.AvgPool, shape: tuple[int, ...]) -> bool:
     return layer.size == shape[2:] and not any(layer.margins(shape))
 
@@ -298,31 +292,23 @@ def chain(
         if found and found[0].start is not None and segment.end > found[0].start:
             continue  # it is part of that layer
         segment = whole_layer(segment)
-        if found and segment.kind == "zero_pad2d" and (folded := fold(segment, found[0])):
+        if found and (folded := fold(segment, found[0])):
             found[0] = folded
         else:
             found.insert(0, segment)
     return found
 
 
-def fold(pad: Segment, segment: Segment) -> Segment | None:
-    takes_padding = ("conv2d", "max_pool2d", "avg_pool2d", "zero_pad2d")
-    if segment.kind not in takes_padding or pad.axes != segment.axes:
+def fold(early: Segment, late: Segment) -> Segment | None:
+    """The two as one layer, if one only pads or crops for the other."""
+    if not (early.spec and late.spec) or early.axes != late.axes:
         return None
-    assert pad.spec and segment.spec
-    own, value = getattr(segment.layer, "padding", (0, 0, 0, 0)), pad.spec.get("value", 0.0)
-    spec = segment.spec | {"padding": tuple(np.add(own, pad.spec["padding"]).tolist())}
-    match spec["kind"]:
-        case "max_pool2d" if not any(own) or value == -np.inf:
-            spec["pad_value"] = value
-        case "avg_pool2d" if value == 0 and (not any(own) or spec.get("count_padding", True)):
-            spec["count_padding"] = True
-        case "conv2d" | "zero_pad2d" if value == spec.get("value", 0):
-            pass
-        case _:
-            return None
-    name = segment.name.removesuffix(" and its padding") + " and its padding"
-    return replace(segment, name=name, spec=spec, start=pad.start)
+    if early.kind == "zero_pad2d" and (spec := padded(late.layer, late.spec, early.spec)):
+        name = late.name.removesuffix(" and its padding") + " and its padding"
+        return replace(late, name=name, spec=spec, start=early.start)
+    if late.kind == "zero_pad2d" and (spec := cropped(early.layer, early.spec, late.spec)):
+        return replace(early, name=f"{early.name} and its cropping", spec=spec, end=late.end)
+    return None
 
 
 def with_arrays_of(layer: ref.Layer, own: ref.Layer) -> ref.Layer:

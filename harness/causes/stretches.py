@@ -5,27 +5,24 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PurePath
 
 import numpy as np
 
 from ..judge.diagnosis import constant_factor, factor_text, narrowed, simplest
-from ..judge.findings import UNKNOWN, Cause
+from ..judge.findings import Cause
 from ..names import listed
 from ..recording.recording import Array, Operation, Value
 from ..twins.lockstep import Fault
-from ..twins.replay import Replay
+from ..twins.results import operations_of
 from ..twins.rounding import relative_gap, sample_places
+from .constants import HUGE, MOST_CONSTANTS, Constants, closing_value, constants_in, settings_in
 from .context import Context
 from .findings import Where
 from .readings import fits
-from .weights import not_copied, same_numbers
+from .replacements import Edit
+from .side_by_side import listing, unknown
+from .weights import not_copied
 
-MOST_LINES = 12
-MOST_CONSTANTS = 4
-HUGE = 1e8  # a constant beyond this is a mask, whose exact size does not matter
-HOUSEKEEPING = {"Cast", "_to_copy", "Fill", "BroadcastTo", "Pack", "write", "copy_"}
-Constants = dict[float, list[Value]]
 
 
 def own_stretches(context: Context, fault: Fault) -> list[list[Operation]]:
@@ -69,24 +66,22 @@ def explain_stretch(context: Context, fault: Fault, stage: str, where: Where) ->
         other_factor(context, fault),
     )
     cause = next(causes, None)
-    entry = context.add(stage, where, cause or unknown(context, fault, odd), fault.worst)
+    if cause is None and other_value(context, fault, stage, where):
+        return
+    shown = formulas(context, fault, stage)
+    entry = context.add(stage, where, cause or unknown(context, fault, shown), fault.worst)
     if cause is None or cause.code == "constant-factor":
-        lines = map(listing, own_stretches(context, fault))
+        lines = map(listing, shown)
         entry.finding = replace(
             entry.finding, operations=dict(zip(context.titles, lines, strict=True))
         )
 
 
-def constants_in(replay: Replay, stretch: list[Operation]) -> Constants:
-    recording, found = replay.recording, Constants()
-    weights = {weight.before for weight in recording.weights.values()}
-    for value in dict.fromkeys(value for operation in stretch for value in operation.inputs):
-        is_constant = (
-            value in recording.leaves and value not in weights and value not in recording.data
-        )
-        if is_constant and recording.is_float(value) and recording.size(value) == 1:
-            found.setdefault(float(replay[value].flat[0]), []).append(value)
-    return found
+def formulas(context: Context, fault: Fault, stage: str) -> list[list[Operation]]:
+    """Two losses are easier to tell apart as they were written than by their derivatives."""
+    if stage == "loss" and any(other.stage == "loss" for other in context.outcome.faults):
+        return [operations_of(replay, "loss") for replay in context.replays]
+    return own_stretches(context, fault)
 
 
 def whole_calls(context: Context, fault: Fault, side: int) -> list[Operation]:
@@ -138,6 +133,34 @@ def other_constant(
                 else f"{wanted!r}  # in place of {own!r}"
             )
             yield Cause(name.replace("_", "-") or "constant", text, fix)
+
+
+def other_value(context: Context, fault: Fault, stage: str, where: Where) -> bool:
+    """Whether one of the second side's numbers has a value that gives the first side's results.
+    The first may hold it in another form, or inside a kernel."""
+    if fault.arrays is None or np.count_nonzero(fault.arrays[0] != fault.arrays[1]) < 3:
+        return False  # so few numbers can be met by chance
+    every = settings_in(context.replays[1], whole_calls(context, fault, 1))
+    usable = (setting for setting in every if 0 < abs(setting.value) < HUGE)
+    for setting in itertools.islice(usable, 2 * MOST_CONSTANTS):
+        try:
+            wanted = closing_value(setting, fault.ends[1] or 0, fault.arrays[0])
+        except Exception:  # the user's operations, on numbers that were not meant for them
+            continue
+        if wanted is None or math.isclose(wanted, setting.value, rel_tol=1e-6):
+            continue
+        name, value, operation, _ = setting
+        call, (first, second) = operation.place.call, context.titles
+        text = (
+            f"{name or 'a constant'} is {value!r} in {second}'s {operation.name}, where "
+            f"{wanted:.7g} gives {first}'s numbers"
+        )
+        fix = f"{name}={wanted!r}  # in {call.name}" if name else f"{wanted!r}  # in place of {value!r}"
+        code = name.replace("_", "-") if name in call.settings else "constant"
+        entry = context.add(stage, where, Cause(code, text, fix), fault.worst)
+        entry.edit = entry.edit or Edit.of_setting(call, name, wanted)
+        return True
+    return False
 
 
 def rounded_constant(context: Context, fault: Fault, constants: list[Constants]) -> Iterator[Cause]:
@@ -219,35 +242,3 @@ def other_factor(context: Context, fault: Fault) -> Iterator[Cause]:
             yield Cause("constant-factor", text, f"divide it by {times}")
 
 
-def unknown(context: Context, fault: Fault, odd: list[Constants]) -> Cause:
-    text = UNKNOWN.text
-    if (
-        fault.arrays is not None
-        and same_numbers(*fault.arrays)
-        and relative_gap(*fault.arrays) > 1e-3
-    ):
-        text += ". Both sides have the same numbers here, in another order"
-    for title, constants in zip(context.titles, odd, strict=True):
-        if shown := [f"{c:.8g}" for c in constants if c not in (0, 1) and abs(c) < HUGE][
-            :MOST_CONSTANTS
-        ]:
-            text += f". Only {title} has the constant{'s' if shown[1:] else ''} {listed(shown)}"
-    return Cause("unknown", text, "none known: compare these operations, whose inputs agree")
-
-
-def listing(stretch: list[Operation]) -> list[str]:
-    """A line for each operation that computes, with the user's line where that changes."""
-    working = [op for op in stretch if not op.moves and op.name not in HOUSEKEEPING] or stretch
-    lines, last = [], ""
-    for (full_name, source), run in itertools.groupby(
-        working, lambda op: (op.name, op.place.source)
-    ):
-        count = len(list(run))
-        name = full_name.strip("_")[:24]
-        line = f"{name} x{count}" if count > 1 else name
-        lines.append(f"{line}  ({PurePath(source).name})" if source and source != last else line)
-        last = source
-    if len(lines) > MOST_LINES:
-        kept = MOST_LINES // 2
-        lines[kept:-kept] = [f"... {len(lines) - 2 * kept} more"]
-    return lines or ["(nothing)"]

@@ -108,19 +108,24 @@ def only_moves(context: Context, fault: Fault) -> bool:
     """The same numbers reach the next layer, or the output, in another order."""
     recording = context.replays[1].recording
     source = recording.unmoved(fault.ends[1] or 0)
+    ours, theirs = (context.segment(side, end) for side, end in enumerate(fault.ends))
+    are_shuffles = ours and theirs and ours.kind == theirs.kind == "pixel_shuffle"
+    if ours and theirs and are_shuffles and compare_layers(context, fault, (ours, theirs)):
+        return True
     if following := next_layers(context, fault):
         if recording.unmoved(following[1].start or 0) == source:
             following = following[0], replace(following[1], source_of_input=source)
         return compare_layers(context, fault, following)
     outputs = [end for end in recording.outputs.values() if recording.unmoved(end) == source]
-    is_flat = [len(recording.shapes[value]) for value in (source, *outputs)] == [4, 2]
+    is_flat = [len(recording.shapes[value]) for value in (source, *outputs)] in ([3, 2], [4, 2])
     if fault.arrays is None or not (is_flat and same_numbers(*fault.arrays)):
         return False
     [end] = outputs
     text = "the outputs hold the same numbers in another order: they were flattened differently"
+    last = len(recording.shapes[source]) - 1
     fix = {
-        "torch": "x = x.permute(0, 2, 3, 1)  # before {}",
-        "tensorflow": "keras.layers.Permute((3, 1, 2))  # before {}",
+        "torch": f"x = x.permute{(0, *range(2, last + 1), 1)}  # before {{}}",
+        "tensorflow": f"keras.layers.Permute({(last, *range(1, last))})  # before {{}}",
     }.get(context.framework(1), "order='channels_last'  # in {}")
     cause = Cause("flatten-order", text, fix.format(recording.maker[end].place.call.name))
     context.add(

@@ -79,7 +79,7 @@ def carried(pair: Two, role: str) -> Array | None:
     a, b = pair[0].x, pair[1].x
     if ours.shape != theirs.shape:
         return None
-    if isinstance(pair[0].layer, ref.Conv2d) or (pair[0].kind, role) == ("dense", "bias"):
+    if isinstance(pair[0].layer, ref.Convolution | ref.Embedding) or (pair[0].kind, role) == ("dense", "bias"):
         return ours
     if a.shape == b.shape and relative_gap(a, b) < 1e-6:
         return ours
@@ -100,7 +100,7 @@ def carried(pair: Two, role: str) -> Array | None:
 def differs_in_size(context: Context, pair: Two) -> bool:
     (a, b), titles = pair, context.titles
     shapes = [segment.array("weight").shape for segment in pair if "weight" in segment.weights]
-    has_matrix = isinstance(a.layer, ref.Dense | ref.Conv2d)
+    has_matrix = isinstance(a.layer, ref.Dense | ref.Convolution | ref.Embedding)
     if len(set(shapes if has_matrix else map(math.prod, shapes))) < 2:
         return False
     if a.x[0].size == b.x[0].size:  # otherwise it follows from an earlier finding
@@ -130,6 +130,12 @@ def mix_ups(
                 "the matrix was copied without being transposed: "
                 "PyTorch holds it as [out, in], and Keras as [in, out]",
             ),
+            (ours.reshape(ours.shape[::-1]).T, "weights-reshaped", reshaped),
+            (ours.T.reshape(ours.shape), "weights-reshaped", reshaped),
+        ]
+    elif ours.ndim == 3:
+        ways = [
+            (ours[..., ::-1], "kernel-flipped", "the kernel is flipped; neither framework flips it"),
             (ours.reshape(ours.shape[::-1]).T, "weights-reshaped", reshaped),
             (ours.T.reshape(ours.shape), "weights-reshaped", reshaped),
         ]

@@ -10,7 +10,7 @@ from ..spelling import Code, code_for
 from .context import Context
 from .heads import ENTROPIES, Ending, raw_layer
 from .readings import Reading, cause_of
-from .replacements import Edit, written
+from .replacements import Edit, fresh, written
 from .segments import Segment
 
 WIRING = ("inputs", "safeguard", "saturation")  # how the loss gets from logits to logarithms
@@ -83,6 +83,27 @@ def rewiring_for(context: Context, endings: list[Ending]) -> Rewiring:
     return Rewiring(
         Cause(code, text, ""), side, None, {"inputs": "logits"}, remark=f"and remove {name}"
     )
+
+
+def other_input(context: Context, endings: list[Ending]) -> Rewiring:
+    """The same for a KL divergence or a focal loss."""
+    given = [given_by([layer.kind for layer in ending.head.before]) for ending in endings]
+    taken = [getattr(ending.head.loss, "inputs", "logits") for ending in endings]
+    side = 0 if given[0] != taken[0] and given[1] == taken[1] else 1
+    title, tail = context.titles[side], endings[side].tail
+    if given[side] == taken[side]:
+        text, fix = "the last activations differ", "end the model as the other side does"
+        return Rewiring(Cause("different-layer", text, fix), side)
+    text = f"{title}'s loss takes {taken[side]}, and is given {given[side]}".replace("_", "-")
+    if taken[side] == "logits":
+        cause = Cause(f"{tail[-1].kind}-twice", text, "")
+        return Rewiring(cause, side, Edit.of(side, tail[-1], removes=True))
+    proper = ref.Softmax() if taken[side] == "probabilities" else ref.LogSoftmax()
+    code = "logits-as-probabilities" if taken[side] == "probabilities" else "missing-log"
+    if tail:
+        return Rewiring(Cause(code, text, ""), side, Edit.of(side, tail[-1], becomes=proper))
+    fix = fresh(context.findings.sides[side], proper, endings[side].output.shape)
+    return Rewiring(Cause(code, text, f"{fix}  # insert at the end"), side)
 
 
 def passed_by(context: Context, endings: list[Ending]) -> Rewiring | None:

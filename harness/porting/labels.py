@@ -16,6 +16,7 @@ from ..twins.replay import Replay
 
 # Each of their outputs is where its input was.
 IN_PLACE = ref.Activation, ref.Softmax, ref.LogSoftmax, ref.BatchNorm, ref.LayerNorm, ref.Dropout
+CARRIED = ref.Dense, ref.Conv2d, ref.BatchNorm, ref.LayerNorm  # of the layers with weights
 
 
 def fresh_labels(shape: tuple[int, ...]) -> Array:
@@ -34,7 +35,7 @@ def chain_of(side: Side, task: Task) -> list[Segment]:
     seen: set[str] = set()
     for segment in segments:
         names = {weight.name for weight in recording.used_weights(segment.operations)}
-        if segment.start is None or (names and segment.layer is None):
+        if segment.start is None or (names and not isinstance(segment.layer, CARRIED)):
             raise side.refusal(f"{segment.name}: it is a branch, or no layer that can be carried")
         if names & seen:
             raise side.refusal(f"{segment.name}: its weights are used more than once")

@@ -138,12 +138,10 @@ class RecurrentPair:
     def add_edit(self, cause: Cause, worst: Measure, side: int, settings: Spec) -> None:
         context, whole = self.context, self.levels[side].whole
         inner = whole.call.inner
-        if inner and inner[0].zero_output_for_mask and len(inner) == 1:
-            settings = {"zero_output_for_mask": True} | settings
         if len(inner) == 2:  # a wrapper, around the layer that has the settings
             edit = Edit(side, "", inner[0], settings=settings | {"name": None})
             text = written(context.findings.sides[side], [edit]).text
-            settings = {"layer": ports.spelling.Source(text), "backward_layer": None}
+            settings = {"layer": ports.spelling.Source(text)}
         context.add_edit("forward", self.where, cause, worst, whole.edit(side, **settings))
 
     def matters(self, options: list[Spec]) -> bool:

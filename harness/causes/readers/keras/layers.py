@@ -12,17 +12,13 @@ from ....pieces import Spec
 from ....recording.recording import Held
 from ....siblings import load_port, ports
 from ....siblings import reference as ref
+from .images import DEPTHWISE, read_image_layer
 
 build = load_port("tensorflow", "build")
 activations = load_port("tensorflow", "activations")
 norms = load_port("tensorflow", "normalization")
 label_of, shortest, TO_FIRST = ports.label_of, ports.spelling.shortest, build.TO_FIRST
 Axes = tuple[int, ...] | None
-POOLS = {layers.MaxPooling2D: "max_pool2d", layers.AveragePooling2D: "avg_pool2d"}
-GLOBAL_POOLS = {
-    layers.GlobalAveragePooling2D: {"kind": "global_avg_pool2d"},
-    layers.GlobalMaxPooling2D: {"kind": "global_max_pool2d", "ties": "shared"},
-}
 
 
 def read_layer(layer: keras.Layer, x: tf.Tensor, training: bool) -> tuple[Spec | None, Axes]:
@@ -40,35 +36,32 @@ def read_layer(layer: keras.Layer, x: tf.Tensor, training: bool) -> tuple[Spec |
         frozen = not layer.trainable or isinstance(layer, norms.FrozenBatchNorm)
         spec["trains_on"] = "batch" if training and not frozen else "running"
         return spec, (0, axis, *(a for a in range(1, rank) if a != axis))
-    if isinstance(layer, layers.Conv2D | layers.DepthwiseConv2D):
-        groups = getattr(layer, "groups", x.shape[-1 if last else 1])
-        sizes = {"stride": layer.strides, "dilation": layer.dilation_rate, "groups": groups}
-        return {"kind": "conv2d"} | padding_of(layer) | sizes, image
+    to_first = (0, rank - 1, *range(1, rank - 1)) if last and rank > 2 else None
+    spec = read_image_layer(layer, tuple(x.shape), last)
+    if spec and (spec["kind"].startswith("conv") or not label_of(layer)):
+        return spec, to_first
     if spec := label_of(layer):
-        return spec, image
+        return spec, to_first if spec["kind"].endswith("1d") else image
+    if isinstance(layer, layers.GroupNormalization):
+        axis = layer.axis % rank
+        kind = "instance_norm" if layer.groups == x.shape[axis] and rank > 2 else "group_norm"
+        spec = {"kind": kind, "eps": layer.epsilon, "groups": layer.groups}
+        return spec, (0, axis, *(a for a in range(1, rank) if a != axis))
     if isinstance(layer, layers.Embedding):
         return {"kind": "embedding"}, None
     if isinstance(layer, layers.Dense):
         return {"kind": "dense"}, None
-    if isinstance(layer, layers.LayerNormalization):
+    if isinstance(layer, layers.LayerNormalization | layers.RMSNormalization):
         held = [layer.axis] if isinstance(layer.axis, int) else layer.axis
         axes = tuple(sorted(our_axis(axis, rank) for axis in held))
-        return {"kind": "layer_norm", "eps": layer.epsilon, "axes": axes}, image
+        kind = "rms_norm" if isinstance(layer, layers.RMSNormalization) else "layer_norm"
+        return {"kind": kind, "eps": layer.epsilon, "axes": axes}, image
     if isinstance(layer, layers.Softmax) and isinstance(layer.axis, int):
         return {"kind": "softmax", "axis": our_axis(layer.axis, rank)}, image
-    if isinstance(layer, layers.ZeroPadding2D):
-        return {"kind": "zero_pad2d", "padding": (*layer.padding[0], *layer.padding[1])}, image
     if isinstance(layer, layers.SpatialDropout2D):
         return {"kind": "dropout", "rate": float(layer.rate), "whole_channels": True}, image
     if isinstance(layer, layers.Dropout) and layer.noise_shape is None:
         return {"kind": "dropout", "rate": float(layer.rate)}, None
-    for kind, name in POOLS.items():
-        if isinstance(layer, kind):
-            sizes = {"size": layer.pool_size, "stride": layer.strides, "count_padding": False}
-            return {"kind": name} | padding_of(layer) | sizes, image
-    for kind, spec in GLOBAL_POOLS.items():
-        if isinstance(layer, kind):
-            return dict(spec), image
     if isinstance(layer, layers.Activation):
         return read_activation(layer.activation, rank)
     return read_other(layer), None
@@ -103,14 +96,12 @@ def read_weight(
     role, shape = build.NAMES.get(variable.name), tuple(variable.shape)
     if variable.name == "num_batches_tracked":
         return "count", Held(name, (), ())
-    if variable.name == "embeddings":
-        return "weight", Held(name, shape, (0, 1))
     if role is None and spec["kind"] == "dense" and "lora" not in variable.name:
         role = "bias" if len(shape) == 1 else "weight"
     if role is None:
         return None
-    if isinstance(layer, layers.DepthwiseConv2D) and role == "weight":
-        shape = (*shape[:2], 1, shape[2] * shape[3])  # one group for each channel
+    if isinstance(layer, DEPTHWISE) and role == "weight":
+        shape = (*shape[:-2], 1, shape[-2] * shape[-1])  # one group for each channel
     order = build.keras_order(spec | {"input_shape": x.shape}, role)
     return role, Held(name, shape, tuple(order.index(axis) for axis in range(len(order))))
 
@@ -128,7 +119,3 @@ def read_activation(function: Any, rank: int) -> tuple[Spec | None, Axes]:
 
 def our_axis(axis: int, rank: int) -> int:
     return TO_FIRST.index(axis % rank) if rank == 4 else axis % rank
-
-
-def padding_of(layer: keras.Layer) -> Spec:
-    return {"padding": "same" if layer.padding == "same" else (0, 0, 0, 0)}

@@ -8,6 +8,8 @@ from torch import Tensor
 from ....names import name_of
 from ....pieces import Spec
 
+REDUCTIONS = {"sum": "sum", "batchmean": "batch_mean"}
+
 
 def read_loss(function: Callable[..., Any], kwargs: Any) -> Spec | None:
     """PyTorch's loss functions pass all their options on by name."""
@@ -30,7 +32,8 @@ def read_loss(function: Callable[..., Any], kwargs: Any) -> Spec | None:
         },
         "cross_entropy": {"kind": "cross_entropy"} | smoothing,
         "nll_loss": {"kind": "cross_entropy", "inputs": "log_probabilities"} | smoothing,
+        "kl_div": {"kind": "kl_divergence"},
     }
     if name not in known:
         return None
-    return known[name] | {"reduction": "sum" if kwargs.get("reduction") == "sum" else "mean"}
+    return known[name] | {"reduction": REDUCTIONS.get(kwargs.get("reduction"), "mean")}
