@@ -33,9 +33,10 @@ class Wrong(torch.autograd.Function):
     [
         (
             [Apply(lambda x: Wrong.apply(x, lambda dy, y: dy * y * (1.01 - y)))],
-            "unknown",
+            "constant",
             "backward",
         ),
+        ([Apply(lambda x: Wrong.apply(x, lambda dy, y: dy * y.sin()))], "unknown", "backward"),
         ([Apply(lambda x: Wrong.apply(x, lambda dy, y: dy))], "missing-derivative", "backward"),
         ([nn.Sigmoid(), Apply(torch.detach)], "gradient-cut", "backward"),
     ],

@@ -11,8 +11,7 @@ from ..siblings import reference as ref
 from .readings import LEAKS
 
 NAMED = """
-    attention-mask different-ids forget-bias fused-projections heads-reshaped mask-meaning
-    norm-position unbiased-variance
+    attention-mask different-ids heads-reshaped
     accumulation arrays-swapped axis-order bias-not-copied bias-on-one-side block-order broadcast
     cached-logits-lost channel-dropout constant constant-factor constraint cumulative-average
     dampening different-layer different-loss different-optimizer different-size flatten-order

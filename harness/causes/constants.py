@@ -54,8 +54,12 @@ def settings_in(replay: Replay, stretch: list[Operation]) -> Iterator[Setting]:
     for holder in stretch:
         for name, value in attributes_of(holder).items():
 
-            def with_other(other: float, at: Operation = holder, name: str = name) -> dict[Value, Array]:
-                return replay.rerun(with_attribute(at, name, other) if op is at else op for op in stretch)
+            def with_other(
+                other: float, at: Operation = holder, name: str = name
+            ) -> dict[Value, Array]:
+                return replay.rerun(
+                    with_attribute(at, name, other) if op is at else op for op in stretch
+                )
 
             yield Setting(name, value, holder, with_other)
 

@@ -49,7 +49,9 @@ def report_ids(context: Context, fault: Fault, a: Segment, b: Segment) -> None:
             text += f". They differ only where the input is {ids[0]}, which may be the padding"
     cause = Cause("different-ids", text, f"work out the ids for {b.name} as {first} does")
     entry = context.add("forward", context.where([a, b]), cause, fault.worst)
-    before = (s.replay.recording.stretch([s.start or 0], s.replay.recording.is_float) for s in (a, b))
+    before = (
+        s.replay.recording.stretch([s.start or 0], s.replay.recording.is_float) for s in (a, b)
+    )
     lines = dict(zip(context.titles, map(listing, before), strict=True))
     entry.finding = replace(entry.finding, operations=lines)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from ..judge.findings import Cause
 from ..recording.recording import Call, Operation
 from ..twins.lockstep import Fault
+from .blocks import block_comparisons
 from .context import Context
 from .effects import Blame
 from .embeddings import other_ids, padding_row
@@ -47,7 +48,7 @@ def explain_pass(context: Context) -> Blame:
     with blaming(in_loss):
         explain_ends(context, forward, in_loss)
     accounts: Accounts = []
-    for comparison in comparisons(context) if forward else ():
+    for comparison in [*comparisons(context), *block_comparisons(context)] if forward else ():
         if behind := [fault for fault in forward if reaches(fault, comparison)]:
             with blaming(behind):
                 if account := comparison.explain(behind[0].worst):

@@ -7,7 +7,7 @@ from ..siblings import reference as ref
 
 
 def with_plain_cropping(layer: ref.TransposedConvolution, shape: tuple[int, ...]) -> ref.Layer:
-    """With output padding only where nothing is cropped, so that equal layers have equal options."""
+    """With output padding only where nothing is cropped, so equal layers have equal options."""
     margins = [int(margin) for margin in margins_of(layer, shape)]
     added = tuple(max(-after, 0) for after in margins[1::2])
     return changed(layer, padding=tuple(max(m, 0) for m in margins), output_padding=added)

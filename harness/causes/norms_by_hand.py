@@ -74,7 +74,7 @@ def report(context: Context, fault: Fault, side: int, built_in: Segment, formula
         )
         is_torch = context.framework(1 - side) == "torch"
         fix = "correction=0  # in var or std" if is_torch else "divide by n  # in the variance"
-        causes.append(Cause("unbiased-variance", text, fix))
+        causes.append(Cause("biased-variance", text, fix))
     if formula.adds_to_std:
         text = f"{title} adds epsilon to the standard deviation, and the built-in to the variance"
         fix = "(variance + eps) ** 0.5  # in place of std + eps"

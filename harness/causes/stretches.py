@@ -24,7 +24,6 @@ from .side_by_side import listing, unknown
 from .weights import not_copied
 
 
-
 def own_stretches(context: Context, fault: Fault) -> list[list[Operation]]:
     """Without the forward operations that a later stage only leans on."""
     if fault.stage in ("forward", "statistics"):
@@ -155,7 +154,11 @@ def other_value(context: Context, fault: Fault, stage: str, where: Where) -> boo
             f"{name or 'a constant'} is {value!r} in {second}'s {operation.name}, where "
             f"{wanted:.7g} gives {first}'s numbers"
         )
-        fix = f"{name}={wanted!r}  # in {call.name}" if name else f"{wanted!r}  # in place of {value!r}"
+        fix = (
+            f"{name}={wanted!r}  # in {call.name}"
+            if name
+            else f"{wanted!r}  # in place of {value!r}"
+        )
         code = name.replace("_", "-") if name in call.settings else "constant"
         entry = context.add(stage, where, Cause(code, text, fix), fault.worst)
         entry.edit = entry.edit or Edit.of_setting(call, name, wanted)
@@ -240,5 +243,3 @@ def other_factor(context: Context, fault: Fault) -> Iterator[Cause]:
             )
             text = f"every element in {context.titles[1]} is {times} times {context.titles[0]}'s"
             yield Cause("constant-factor", text, f"divide it by {times}")
-
-

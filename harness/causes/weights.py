@@ -79,7 +79,10 @@ def carried(pair: Two, role: str) -> Array | None:
     a, b = pair[0].x, pair[1].x
     if ours.shape != theirs.shape:
         return None
-    if isinstance(pair[0].layer, ref.Convolution | ref.Embedding) or (pair[0].kind, role) == ("dense", "bias"):
+    if isinstance(pair[0].layer, ref.Convolution | ref.Embedding) or (pair[0].kind, role) == (
+        "dense",
+        "bias",
+    ):
         return ours
     if a.shape == b.shape and relative_gap(a, b) < 1e-6:
         return ours
@@ -135,7 +138,11 @@ def mix_ups(
         ]
     elif ours.ndim == 3:
         ways = [
-            (ours[..., ::-1], "kernel-flipped", "the kernel is flipped; neither framework flips it"),
+            (
+                ours[..., ::-1],
+                "kernel-flipped",
+                "the kernel is flipped; neither framework flips it",
+            ),
             (ours.reshape(ours.shape[::-1]).T, "weights-reshaped", reshaped),
             (ours.T.reshape(ours.shape), "weights-reshaped", reshaped),
         ]

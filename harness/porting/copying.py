@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..causes.layers import as_one_kind
 from ..causes.segments import Segment
 from ..checking.arguments import as_array
 from ..checking.layouts import input_layouts
@@ -77,13 +78,13 @@ def plan(ours: list[Labelled], theirs: list[Labelled]) -> Iterator[Write]:
 
 
 def carry(source: Labelled, target: Labelled) -> Iterator[Write]:
-    a, b = source[0], target[0]
+    a, b = as_one_kind(source[0], target[0]), target[0]
     if a.kind != b.kind or a.weights.keys() != b.weights.keys():
         roles = [", ".join(segment.weights) for segment in (a, b)]
         raise BadInput(f"{a.name} has {roles[0]}, but {b.name} has {roles[1]}")
     for role, held in b.weights.items():
         array, shape = a.array(role), b.array(role).shape
-        has_matrix = isinstance(a.layer, ref.Dense | ref.Conv2d)
+        has_matrix = isinstance(a.layer, ref.Dense | ref.Convolution | ref.Embedding)
         if array.shape != shape if has_matrix else array.size != np.prod(shape):
             raise BadInput(f"{a.weights[role].name} is {array.shape}, but {held.name} is {shape}")
         if (order := feature_order(source, target)) is None:
@@ -99,7 +100,7 @@ def feature_order(source: Labelled, target: Labelled) -> Array | None:
     """For each feature that the target's weights act on, its place in the source's."""
     ours, theirs = (features(segment.layer, labels) for segment, labels in (source, target))
     alike = source[1].size == target[1].size  # if not, the shapes have parted, as by a stride
-    if source[0].kind == "conv2d":
+    if isinstance(source[0].layer, ref.Convolution | ref.Embedding):
         return ours if not alike or np.array_equal(source[1], target[1]) else None
     if len(ours) != len(theirs) or (alike and set(ours) != set(theirs)):
         return None

@@ -14,9 +14,10 @@ from ..recording.side import Side
 from ..siblings import reference as ref
 from ..twins.replay import Replay
 
+NORMS = ref.BatchNorm, ref.LayerNorm, ref.GroupNorm, ref.InstanceNorm
 # Each of their outputs is where its input was.
-IN_PLACE = ref.Activation, ref.Softmax, ref.LogSoftmax, ref.BatchNorm, ref.LayerNorm, ref.Dropout
-CARRIED = ref.Dense, ref.Conv2d, ref.BatchNorm, ref.LayerNorm  # of the layers with weights
+IN_PLACE = ref.Activation, ref.Softmax, ref.LogSoftmax, *NORMS, ref.Dropout
+CARRIED = ref.Dense, ref.Convolution, ref.Embedding, *NORMS  # of the layers with weights
 
 
 def fresh_labels(shape: tuple[int, ...]) -> Array:

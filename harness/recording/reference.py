@@ -162,7 +162,9 @@ class Pass:
         if isinstance(layer, ref.Masked):
             layer.real = None
             if layer.masked:
-                real = self.apply("padding", lambda x: [ref.sequences.real_steps(x)], recording.inputs[""])
+                real = self.apply(
+                    "padding", lambda x: [ref.sequences.real_steps(x)], recording.inputs[""]
+                )
                 roles, held = [*roles, "real"], [*held, *real]
 
         def holding(*arrays: Array) -> Any:

@@ -35,9 +35,9 @@ def is_accounted_for(context: Context, fault: Fault, accounts: Accounts, strictl
     if not own:
         return False
     outside = working(fault).difference(*(each.operations for each, _ in own))
-    if all(account.inputs_agree for _, account in own):
-        if not outside or is_mended(context, fault, own):
-            return True
+    inputs_agree = all(account.inputs_agree for _, account in own)
+    if inputs_agree and (not outside or is_mended(context, fault, own)):
+        return True
     recordings = (replay.recording for replay in context.replays)
     stretches = ([op for op in stretch if op in outside] for stretch in fault.stretches)
     has_weights = any(r.used_weights(ops) for r, ops in zip(recordings, stretches, strict=True))

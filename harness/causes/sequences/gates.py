@@ -86,7 +86,9 @@ class Copy:
 
     def bias_code(self, order: Order | None) -> str:
         """`order` is that of the matrices' gates, if those are wrong too."""
-        got = [in_order(self.got[r], order) if order else self.got[r] for r in BIASES if r in self.got]
+        got = [
+            in_order(self.got[r], order) if order else self.got[r] for r in BIASES if r in self.got
+        ]
         wanted = [self.wanted[role] for role in BIASES if role in self.wanted]
         total = sum(wanted, self.zeros)
         if any(are_equal(a, b) and a.any() for a in [*wanted, total] for b in got):
@@ -126,7 +128,9 @@ def weight_causes(context: Context, first: Level, second: Level) -> Iterator[tup
                 order = own
                 text = f"the gates are in another order. {GATE_ORDERS[copy.kind]}"
                 sources = {part: reordered(part_code(context, 1, part), own) for part in parts}
-                note("gru-gate-order" if copy.kind == "gru" else "block-order", text, worst, sources)
+                note(
+                    "gru-gate-order" if copy.kind == "gru" else "block-order", text, worst, sources
+                )
             elif roles != BIASES:
                 code, text = matrix_mistake(copy.wanted[roles[0]], copy.got[roles[0]])
                 source = part_code(context, 0, copy.parts[0][roles[0]])

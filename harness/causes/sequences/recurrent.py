@@ -164,7 +164,8 @@ class RecurrentPair:
                 self.report_masks(reals, worst)
                 return True
         elif not reals[0].all() and a.layer.padded_output != b.layer.padded_output:
-            if self.matters([{"padded_output": run.layer.padded_output} for run in (b, a)]):
+            swapped = [{"padded_output": run.layer.padded_output} for run in (b, a)]
+            if self.matters(swapped):
                 self.report_padded_output(a.layer.padded_output == "zeros", worst)
                 return True
         return False
@@ -227,7 +228,9 @@ class RecurrentPair:
             fix = f"{REPEAT}  # after pad_packed_sequence, with the batch first"
             context.add("forward", self.where, cause._replace(fix=fix), worst)
         elif context.framework(1) == "reference":
-            self.add_edit(cause, worst, 1, {"padded_output": "zeros" if wants_zeros else "previous"})
+            self.add_edit(
+                cause, worst, 1, {"padded_output": "zeros" if wants_zeros else "previous"}
+            )
         else:
             self.add_edit(cause, worst, 1, {"zero_output_for_mask": wants_zeros})
 

@@ -50,7 +50,8 @@ class Whole:
         own = [
             op.position
             for op in recording.operations
-            if op.stage == "forward" and (op.place.call is call or id(op.place.call.layer) in layers)
+            if op.stage == "forward"
+            and (op.place.call is call or id(op.place.call.layer) in layers)
         ]
         runs = [c.y or 0 for c in recording.calls if is_another_run(c, call)]
         if runs:
@@ -65,7 +66,9 @@ class Whole:
         if call.sources or "heads" not in call.options:
             return list(call.sources or [call.x or 0])
         places = {id(op.place.call.layer): op.place.call.x for op in self.operations}
-        return [places.get(id(layer)) or call.x or 0 for layer in (*call.inner, None, None, None)][:3]
+        return [places.get(id(layer)) or call.x or 0 for layer in (*call.inner, None, None, None)][
+            :3
+        ]
 
     @cached_property
     def values(self) -> Changes:

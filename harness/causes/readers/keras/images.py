@@ -59,4 +59,6 @@ def added_by(layer: Any) -> tuple[int, ...]:
     """The places that a transposed convolution's output has beyond its kernel's reach."""
     if layer.output_padding is not None:
         return tuple(layer.output_padding)
-    return tuple(max(step - span, 0) for step, span in zip(layer.strides, spans(layer), strict=True))
+    return tuple(
+        max(step - span, 0) for step, span in zip(layer.strides, spans(layer), strict=True)
+    )

@@ -36,7 +36,12 @@ def read_loss(loss: Any) -> Spec | None:
     config = loss.get_config() if isinstance(loss, keras.Loss) else {}
     if LOSSES[name] == "kl_divergence":
         reduction = "sum" if config.get("reduction") == "sum" else "batch_mean"
-        return {"kind": LOSSES[name], "reduction": reduction, "inputs": "probabilities", "clipped": True}
+        return {
+            "kind": LOSSES[name],
+            "reduction": reduction,
+            "inputs": "probabilities",
+            "clipped": True,
+        }
     is_balanced = config.get("apply_class_balancing") or LOSSES[name] == "focal"
     alpha = config.get("alpha", 0.25)
     if np.ndim(alpha):  # one for each class

@@ -12,6 +12,7 @@ from ....siblings import reference as ref
 from . import images, norms  # noqa: F401 (they register their readers)
 from .registry import READERS, reader, reader_of
 
+
 def read_call(function: Callable[..., Any], args: Any, kwargs: Any) -> Spec | None:
     """None if the call is not one that we know by name."""
     name = name_of(function).strip("_")
@@ -30,15 +31,15 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Spec:
 
 
 @reader
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, *_: Any, **__: Any) -> Spec:
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None = None, *_: Any, **__: Any
+) -> Spec:
     return {"kind": "embedding", "weight": weight, "trains_padding": padding_idx != 0}
 
 
 @reader_of("matmul", "mm")
 def matmul(input: Tensor, other: Tensor) -> Spec | None:
     return {"kind": "dense", "weight": other.T} if other.ndim == 2 else None
-
-
 
 
 @reader
@@ -69,8 +70,6 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Spec | None:
     if (low, high) in ((0, 6), (0, math.inf)):
         return None  # a ReLU, whose slope at zero its numbers will show
     return {"kind": "clip", "low": float(low), "high": float(high)}
-
-
 
 
 @reader
