@@ -61,6 +61,7 @@ def unknown(context: Context, fault: Fault, stretches: list[list[Operation]]) ->
         ]
         if constants := constants[:MOST_CONSTANTS]:
             text += f". Only {title} has the {plural('constant', constants)}"
+    for side, title in enumerate(context.titles):
         own = [shown for name, shown in names[side].items() if name not in names[1 - side]]
         if 0 < len(own) <= MOST_OPERATIONS and "reference" not in map(context.framework, (0, 1)):
             text += f". Only {title} has the {plural('operation', own)}"
