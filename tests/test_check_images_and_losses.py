@@ -79,8 +79,8 @@ def test_a_wrong_crop_is_part_of_the_transposed_convolution():
 
 
 def test_the_flatten_order_of_a_signal():
-    ours = nn.Sequential(nn.Conv1d(2, 3, 2), nn.Flatten(), nn.Linear(15, 2))
-    copy(ours, theirs := chain(last(SIGNAL), L.Conv1D(3, 2), L.Flatten(), L.Dense(2)))
+    ours = nn.Sequential(nn.Conv1d(2, 3, 2), nn.Flatten(), nn.Linear(15, 1))
+    copy(ours, theirs := chain(last(SIGNAL), L.Conv1D(3, 2), L.Flatten(), L.Dense(1)))
     [finding] = found(ours, theirs, SIGNAL, "flatten-order")
     exec(finding.fix, NAMES | {"first": ours, "second": theirs})
     found(ours, theirs, SIGNAL)

@@ -17,8 +17,11 @@ from .stretches import mends
 
 def embeddings_in(context: Context, fault: Fault, side: int) -> list[Segment]:
     calls = dict.fromkeys(operation.place.call for operation in fault.stretches[side])
-    ends = (call.y for call in calls if (call.spec or {}).get("kind") == "embedding")
-    return [s for end in ends if (s := context.segment(side, end)) and s.kind == "embedding"]
+    return [  # positions need not depend on the input, so these are in no chain of segments
+        Segment(context.replays[side], call.x, call.y, call.name, call.spec, None, call)
+        for call in calls
+        if (call.spec or {}).get("kind") == "embedding" and call.y is not None
+    ]
 
 
 def other_ids(context: Context, fault: Fault) -> bool:

@@ -58,6 +58,8 @@ def unknown(context: Context, fault: Fault, stretches: list[list[Operation]]) ->
             shown
             for value, shown in numbers[side].items()
             if not any(math.isclose(value, other, rel_tol=1e-6) for other in numbers[1 - side])
+            # PyTorch's whole numbers are not in its recording, so it may have this one too.
+            and not (value.is_integer() and context.framework(1 - side) == "torch")
         ]
         if constants := constants[:MOST_CONSTANTS]:
             text += f". Only {title} has the {plural('constant', constants)}"

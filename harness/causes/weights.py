@@ -172,7 +172,7 @@ def mix_ups(
         "the weights were not reordered for the flatten before them: PyTorch flattens an "
         "image channel by channel, and Keras pixel by pixel"
     )
-    ways.append((ours, "flatten-order", order))
+    ways.insert(0, (ours, "flatten-order", order))  # a single row is its own reshape
     a, b = pair
     for other in a.weights.keys() & b.weights.keys() - {name}:
         if np.array_equal(ours, b.array(other)):
