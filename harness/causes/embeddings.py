@@ -28,10 +28,10 @@ def other_ids(context: Context, fault: Fault) -> bool:
     """Whether the fault goes once the second side looks up the first side's ids."""
     for a in embeddings_in(context, fault, 0):
         for b in embeddings_in(context, fault, 1):
-            if a.x.shape != b.x.shape or np.array_equal(a.x, b.x) or b.start is None:
+            if a.x.shape != b.x.shape or np.array_equal(a.x, b.x):
                 continue
             is_same_table = np.array_equal(a.array("weight"), b.array("weight"))
-            if is_same_table and mends(context, fault, {b.start: a.x.astype(b.x.dtype)}):
+            if is_same_table and mends(context, fault, {b.end: a.y}):
                 report_ids(context, fault, a, b)
                 return True
     return False

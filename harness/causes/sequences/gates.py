@@ -63,7 +63,7 @@ class Copy:
     def acting_bias(self, arrays: dict[str, Array]) -> Array:
         """Only the sum of the two counts, except behind a GRU's reset gate."""
         bias, recurrent = (arrays.get(role, self.zeros) for role in BIASES)
-        behind_the_gate = np.split(recurrent, 3)[2] if self.keeps_apart else []
+        behind_the_gate = np.split(recurrent, 3)[2] if self.keeps_apart else np.zeros(0)
         return np.concatenate([bias + recurrent, behind_the_gate])
 
     def misorder(self, roles: tuple[str, ...]) -> Order | None:

@@ -158,14 +158,14 @@ class RecurrentPair:
         a, b = (level.run for level in self.levels)
         steps = max(a.x.shape[1], b.x.shape[1])
         reals = [with_steps(run.real, steps) for run in (a, b)]
-        if not np.array_equal(*reals):
+        if not np.array_equal(reals[0], reals[1]):
             swapped = [{"real": reals[1][:, : a.x.shape[1]]}, {"real": reals[0][:, : b.x.shape[1]]}]
             if self.matters(swapped):
                 self.report_masks(reals, worst)
                 return True
         elif not reals[0].all() and a.layer.padded_output != b.layer.padded_output:
-            swapped = [{"padded_output": run.layer.padded_output} for run in (b, a)]
-            if self.matters(swapped):
+            outputs = [{"padded_output": run.layer.padded_output} for run in (b, a)]
+            if self.matters(outputs):
                 self.report_padded_output(a.layer.padded_output == "zeros", worst)
                 return True
         return False

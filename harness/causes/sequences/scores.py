@@ -91,7 +91,7 @@ def are_opposite(pair: Two) -> bool:
     a, b = (each.visible for each in pair)
     if np.array_equal(a, ~b):
         return True
-    earlier = np.tri(*a.shape[1:], dtype=bool)
+    earlier = np.tri(*a.shape[1:], dtype=np.bool)
     keys = [each.any(axis=1, keepdims=True) for each in (a, b)]
     return any(
         np.array_equal(own, earlier & seen) and np.array_equal(other, flipped)
@@ -107,11 +107,11 @@ def mask_causes(context: Context, pair: Two) -> Iterator[Cause]:
     if are_opposite(pair):
         yield Cause("mask-meaning", MEANING, f"mask = ~mask  # before {pair[1].name}")
         return
-    asks = [each.any(axis=2, keepdims=True) for each in (a, b)]
-    if not np.array_equal(*asks) and idle_queries_matter(pair, asks):
+    asks = [np.asarray(each.any(axis=2, keepdims=True)) for each in (a, b)]
+    if not np.array_equal(asks[0], asks[1]) and idle_queries_matter(pair, asks):
         yield idle_queries(context, pair, int(asks[1].sum() < asks[0].sum()))
     a, b = (each & asks[0] & asks[1] for each in (a, b))
-    earlier = np.tri(*a.shape[1:], dtype=bool)
+    earlier = np.tri(*a.shape[1:], dtype=np.bool)
     is_causal = [not (each & ~earlier).any() for each in (a, b)]
     if is_causal[0] != is_causal[1]:
         text = f"only {context.titles[is_causal[1]]} keeps each step from seeing later ones"
