@@ -58,6 +58,8 @@ def normalized(input_shape: Sizes, axes: Sizes) -> tuple[Sizes, list[int], bool]
 def group_norm(
     input_shape: Sizes, weight: Array | None, bias: Array | None, eps: float, groups: int
 ) -> nn.Module:
+    if weight is None and bias is not None:
+        return ShiftedGroupNorm(groups, input_shape[1], eps)
     return nn.GroupNorm(groups, input_shape[1], eps, affine=weight is not None or bias is not None)
 
 
@@ -66,6 +68,14 @@ def instance_norm(
 ) -> nn.Module:
     norm = nn.InstanceNorm2d if len(input_shape) == 4 else nn.InstanceNorm1d
     return norm(input_shape[1], eps, affine=weight is not None or bias is not None)
+
+
+class ShiftedGroupNorm(nn.GroupNorm):
+    """Has a bias and no weight, with which the built-in's backward pass raises an error."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        z = nn.functional.group_norm(x, self.num_groups, eps=self.eps)
+        return z + self.bias.reshape(-1, *[1] * (x.ndim - 2))
 
 
 class FrozenBatchNorm(nn.BatchNorm1d):

@@ -21,5 +21,5 @@ class ReadOut(float):
 
     recording: Recording
 
-    __lt__, __le__ = branching(float.__lt__), branching(float.__le__)  # type: ignore[assignment]
-    __gt__, __ge__ = branching(float.__gt__), branching(float.__ge__)  # type: ignore[assignment]
+    __lt__, __le__ = branching(float.__lt__), branching(float.__le__)
+    __gt__, __ge__ = branching(float.__gt__), branching(float.__ge__)
