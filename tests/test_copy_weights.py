@@ -291,6 +291,15 @@ def test_named_inputs_and_a_constant_buffer():
     np.testing.assert_array_equal(theirs.get_weights()[0], weights(ours)[0].T)
 
 
+def test_a_parameter_of_no_known_layer():
+    def tempered(heat):
+        heat = nn.Parameter(torch.tensor(heat))
+        return Net(lambda m, x: m.fc(x) * m.heat.exp(), fc=nn.Linear(4, 3), heat=heat)
+
+    copy_weights(ours := tempered(2.0), theirs := tempered(0.0), np.ones((2, 4)))
+    assert all(map(np.array_equal, weights(ours), weights(theirs)))
+
+
 def test_a_tied_weight_fills_both_of_its_places():
     layer, theirs = nn.Linear(4, 4), chain((4,), L.Dense(4, "tanh"), L.Dense(4))
     ours = nn.Sequential(layer, nn.Tanh(), layer)

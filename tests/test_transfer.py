@@ -1,4 +1,4 @@
-"""`copy_weights` and `convert`, against the frameworks' own plain calls."""
+"""`convert`, against the frameworks' own plain calls."""
 
 import keras
 import numpy as np
@@ -8,7 +8,7 @@ from keras import layers as L
 from pairs import data
 from torch import nn
 
-from gradparity import CannotCompare, convert, copy_weights, reference
+from gradparity import CannotCompare, convert, reference
 
 X = data(3, 2, 6, 7).astype("float32")
 LAST = X.transpose(0, 2, 3, 1)
@@ -39,23 +39,6 @@ def output(model):
         if isinstance(model, nn.Module)
         else model(LAST).numpy()
     )
-
-
-@pytest.mark.parametrize("makers", [(torch_model, keras_model), (keras_model, torch_model)])
-def test_weights_and_statistics_are_carried_either_way(makers):
-    source, target = (make() for make in makers)
-    wanted = output(source)
-    copy_weights(source, target)
-    np.testing.assert_allclose(output(target), wanted, atol=1e-5)
-    np.testing.assert_array_equal(output(source), wanted)
-
-
-def test_a_mismatch_in_the_last_layer_changes_nothing():
-    target = keras_model()
-    before = target.get_weights()
-    with pytest.raises(CannotCompare, match=r"no weights were copied: 5.weight is \(4, 72\)"):
-        copy_weights(torch_model(units=4), target)
-    assert all(map(np.array_equal, before, target.get_weights()))
 
 
 @pytest.mark.parametrize("to", ["torch", "Keras", "reference"])
@@ -93,16 +76,3 @@ def test_a_cap_that_the_example_never_reaches_is_kept():
     x = data(5, 4).astype("float32")
     ported = convert(model, "keras", x / 100)
     np.testing.assert_allclose(ported(x * 100), model(torch.tensor(x * 100)).detach(), atol=1e-4)
-
-
-def test_a_parameter_that_cannot_be_carried_is_refused():
-    class Tempered(nn.Linear):
-        def __init__(self):
-            super().__init__(4, 3)
-            self.heat = nn.Parameter(torch.zeros(()))
-
-        def forward(self, x):
-            return super().forward(x) * self.heat.exp()
-
-    with pytest.raises(CannotCompare, match="Tempered"):
-        copy_weights(nn.Sequential(Tempered()), nn.Sequential(Tempered()), np.ones((2, 4)))
