@@ -371,6 +371,14 @@ def a_single_step():
     return ours, chain((1, 4), L.GRU(3)), SEQUENCE[:, :1], "recurrent_kernel cannot be confirmed"
 
 
+def interleaved_halves():
+    def model(gate):
+        return Net(lambda m, x: gate(m.fc(x)), fc=nn.Linear(4, 12))
+
+    ours = model(lambda y: y[:, :6] * y[:, 6:].tanh())
+    return ours, model(lambda y: y[:, ::2] * y[:, 1::2].tanh()), ROWS, "cut up in another way"
+
+
 def branches_that_both_differ():
     def model(f, g):
         return Net(lambda m, x: f(m.a(x)) - g(m.b(x)), a=nn.Linear(4, 4), b=nn.Linear(4, 4))
@@ -382,7 +390,7 @@ def branches_that_both_differ():
     "make",
     [
         *(another_width, no_bias_to_give, no_bias_to_take, no_auxiliary_head),
-        *(a_single_step, branches_that_both_differ),
+        *(a_single_step, interleaved_halves, branches_that_both_differ),
     ],
 )
 def test_a_weight_with_no_sure_source_is_named_and_nothing_changes(make):

@@ -68,7 +68,8 @@ def in_best_layout(
     sides: tuple[Side, Side], first: Recording, second_x: Any
 ) -> tuple[Plan, Recording, bool]:
     """Also returns the target's recording, and whether it holds its channels elsewhere."""
-    x, found, errors = first.task.x, [], []
+    x, errors = first.task.x, []
+    found: list[tuple[Plan, Recording, bool]] = []
     layouts: list[InputLayout | None] = [None]
     if second_x is None:
         layouts = list(input_layouts(x, *sides, has_channels(first)))

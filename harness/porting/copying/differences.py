@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...recording.recording import Array, Call, Held, Value
-from ...twins.arrangements import channel_moves, in_order, likeliest, squeezed
+from ...twins.arrangements import Arrangement, channel_moves, in_order, likeliest, squeezed
 from ...twins.draws import moved
 from ...twins.meetings import typical_gap
 from ...twins.rounding import relative_gap
@@ -97,7 +97,7 @@ def joins_a_flattened(flow: Flow, name: str) -> bool:
 
 def mend_drift(source: Flow, target: Flow, value: Value) -> bool:
     """Overwrites a layer's input with its near twin, so that small differences do not pile up."""
-    own, found = target[value], []
+    own, found = target[value], list[tuple[float, Value, Arrangement]]()
     for other in {input_of(source, name) for name in source.ready()}:
         if other is not None and source[other].size == own.size:
             ways = itertools.islice(likeliest(source[other], own, NEAR), 1)
@@ -130,6 +130,25 @@ def has_twin_result(source: Flow, target: Flow, link: Link) -> bool:
     )
     pairs = ((a, b) for b in theirs for a in ours if a.size == b.size and np.ptp(b))
     return any(next(likeliest(a, b, NEAR / CLEARLY), None) for a, b in pairs)
+
+
+def slices(flow: Flow, name: str) -> list[Array]:
+    """The parts into which the result of a weight's layer is cut straight away."""
+    recording, use, found = flow.recording, flow.uses[name][0], list[Array]()
+    for operation in flow.after(use):
+        if operation.moves or operation.name == "Split":
+            whole = recording.unmoved(max(operation.inputs, key=recording.size))
+            if whole in recording.maker and recording.maker[whole].place.call is use.place.call:
+                parts = (v for v in operation.outputs if recording.size(v) < recording.size(whole))
+                found += map(flow.__getitem__, filter(flow.is_float_data, parts))
+    return found
+
+
+def is_cut_otherwise(source: Flow, target: Flow, link: Link) -> bool:
+    """Whether both sides cut a layer's result into parts of one size, of which none is a twin."""
+    ours, theirs = slices(source, link.source.name), slices(target, link.target.name)
+    pairs = [(a, b) for a in ours for b in theirs if a.size == b.size]
+    return bool(pairs) and not any(next(likeliest(a, b, NEAR), None) for a, b in pairs)
 
 
 def plain_call(flow: Flow, name: str) -> Call | None:

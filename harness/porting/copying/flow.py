@@ -27,7 +27,9 @@ class Flow:
         self.replay = Replay(recording, "float64")  # which retypes nothing
         self.values, self.readers = self.replay.values, self.replay.readers
         names = {w.before: name for name, w in reversed(recording.weights.items())}
-        self.made_of = {v: (name,) for v, name in names.items() if name not in constants}
+        self.made_of: dict[Value, tuple[str, ...]] = {
+            value: (name,) for value, name in names.items() if name not in constants
+        }
         self.uses: dict[str, list[Operation]] = {}  # where each weight meets the data
         self.first: dict[str, Operation] = {}  # the first to compute with each, maybe on zeros
         self.depth: dict[Operation, int] = {}  # how many matrices lie on the way to each

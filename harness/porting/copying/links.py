@@ -73,7 +73,7 @@ def parts(name: str, shape: Shape, size: int, taken: Sequence[Part]) -> list[Par
     row = math.prod(shape[2:])
     if len(shape) in (2, 3) and 1 < shape[0] < whole // size and not size % row:  # a few, stacked
         axes.append(None)
-    found = []
+    found: list[Part] = []
     for axis in axes:
         total = whole if axis is None else shape[axis]
         length, rest = divmod(size * total, whole)

@@ -11,7 +11,7 @@ from ...names import abridged, listed
 from ...recording.recording import Array, Recording, Value
 from ...twins.replay import Replay
 from ...twins.rounding import relative_gap
-from .differences import has_twin_result, plain_call
+from .differences import has_twin_result, is_cut_otherwise, plain_call
 from .flow import Flow, Run
 from .links import Link, cuts
 from .search import Search
@@ -194,6 +194,11 @@ def require_no_doubt(search: Search, constants: set[str]) -> None:
             raise BadInput(
                 f"the order of the gates in the target's {theirs} cannot be confirmed, since "
                 f"that layer computes something else than the one with {ours}"
+            )
+        if theirs in target.factors and is_cut_otherwise(source, target, link):
+            raise BadInput(
+                f"the order of the features in the target's {theirs} cannot be confirmed, since "
+                f"its result is cut up in another way than that of {ours}"
             )
     if constants:
         raise BadInput(f"only the target has {listed(sorted(constants))}, so it has no source")
