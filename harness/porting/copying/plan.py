@@ -15,7 +15,7 @@ from .differences import has_twin_result, is_cut_otherwise, plain_call
 from .flow import Flow, Run
 from .links import Link, cuts
 from .search import Search
-from .stand_ins import added, summed
+from .stand_ins import added, recurrent, summed
 from .trials import CLEARLY, FELT
 
 Recordings = tuple[Recording, Recording]
@@ -184,6 +184,7 @@ def no_source(search: Search, missing: set[str]) -> str:
 def require_no_doubt(search: Search, constants: set[str]) -> None:
     """Only outputs that agree can settle these."""
     source, target = search.source, search.target
+    steps = set(recurrent(source)), set(recurrent(target))  # these are cut step by step
     for link in search.links:
         ours, theirs = link.source.name, link.target.name
         is_recurrent = len(target.uses[theirs]) > 2 and theirs in target.factors
@@ -195,7 +196,8 @@ def require_no_doubt(search: Search, constants: set[str]) -> None:
                 f"the order of the gates in the target's {theirs} cannot be confirmed, since "
                 f"that layer computes something else than the one with {ours}"
             )
-        if theirs in target.factors and is_cut_otherwise(source, target, link):
+        is_plain = theirs in target.factors and ours not in steps[0] and theirs not in steps[1]
+        if is_plain and is_cut_otherwise(source, target, link):
             raise BadInput(
                 f"the order of the features in the target's {theirs} cannot be confirmed, since "
                 f"its result is cut up in another way than that of {ours}"

@@ -44,12 +44,11 @@ class Search:
             for name in self.target.ready():
                 if (value := input_of(self.target, name)) is not None and value not in self.inputs:
                     self.inputs[value] = mend_drift(self.source, self.target, value)
-            choice = (
-                self.by_twins()
-                or self.past_a_difference(self.with_the_same_input)
-                or self.by_wider_search()
-                or self.past_a_difference(self.by_role)
-            )
+            choice = self.by_twins(matrices_first=True)
+            if choice is None or choice.rivals:
+                choice = self.past_a_difference(self.with_the_same_input) or choice
+            choice = choice or self.by_twins() or self.by_wider_search()
+            choice = choice or self.past_a_difference(self.by_role)
             if choice is None:
                 return
             for link in choice.links:
@@ -86,11 +85,16 @@ class Search:
     def offers(self, looks_ahead: bool = False) -> list[Offer]:
         return [(name, None) for name in self.source.ready(looks_ahead)]
 
-    def by_twins(self) -> Choice | None:
-        """A choice that leaves a doubt waits, since another may take its rival away."""
-        doubtful, offers = None, self.offers()
+    def by_twins(self, matrices_first: bool = False) -> Choice | None:
+        """A choice that leaves a doubt waits, since another may take its rival away. Where a
+        layer's matrix has no twins, its input may differ, and a bias could fit by chance."""
+        doubtful, offers, failed = None, self.offers(), set()
         for name in self.next_weights():
+            if (call := self.target.uses[name][0].place.call) in failed:
+                continue
             choice = self.choose(name, offers)
+            if choice is None and matrices_first and name in self.target.factors:
+                failed.add(call)
             if choice and not choice.rivals:
                 return choice
             doubtful = doubtful or choice
