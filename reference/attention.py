@@ -19,7 +19,7 @@ class SelfAttention(Masked, Weighted):
     p = softmax(q @ k.T * scale), with -inf in place of the scores that a mask hides
     y = (p @ v, with the heads joined) @ output_weight.T + output_bias
     dv = p.T @ dmixed and dp = dmixed @ v.T, where mixed = p @ v
-    dscores = p * (dp - sum(dp * p)) * scale
+    dscores = p * (dp - sum(dp * p)) * scale, and sum(dp * p) is sum(dmixed * mixed)
     dq = dscores @ k and dk = dscores.T @ q
     """
 
@@ -45,15 +45,15 @@ class SelfAttention(Masked, Weighted):
         x, dy = self.ordered(x), self.ordered(dy)
         q, k, v = self.projections(x)
         p = self.probabilities(q, k)
-        dmixed = self.cut(dy @ self.output_weight)  # [batch, head, step, head size]
+        mixed, dmixed = p @ v, self.cut(dy @ self.output_weight)  # [batch, head, step, head size]
         dv, dp = p.mT @ dmixed, dmixed @ v.mT
-        dscores = p * (dp - (dp * p).sum(axis=-1, keepdims=True)) * self.scale()
+        dscores = p * (dp - (dmixed * mixed).sum(axis=-1, keepdims=True)) * self.scale()
         dq, dk = dscores @ k, dscores.mT @ q
         dprojected = np.concatenate([self.joined(d) for d in (dq, dk, dv)], axis=-1)
         return self.ordered(dprojected @ self.weight), {
             "weight": rows(dprojected).T @ rows(x),
             "bias": rows(dprojected).sum(axis=0),
-            "output_weight": rows(dy).T @ rows(self.joined(p @ v)),
+            "output_weight": rows(dy).T @ rows(self.joined(mixed)),
             "output_bias": rows(dy).sum(axis=0),
         }
 
