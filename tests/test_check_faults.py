@@ -6,7 +6,7 @@ import keras
 import pytest
 import torch
 from keras import layers as L
-from pairs import Apply
+from pairs import Apply, Pair, data
 from small_models import IMAGE, ROWS, relayered, sequential
 from torch import nn
 
@@ -103,3 +103,22 @@ def test_inference_runs_without_gradients_as_it_does_for_real():
     shortcut = relayered(plain, Apply(lambda x: x if x.requires_grad else x.relu()))
     [finding] = check(plain, shortcut, ROWS).findings
     assert (finding.code, finding.step) == ("layer-on-one-side", None)
+
+
+def test_fresh_batch_norms_that_nearly_do_nothing_are_one_finding():
+    ours = (
+        "nn.Conv2d(2, 3, 3) | nn.BatchNorm2d(3) | nn.LeakyReLU() | nn.Flatten() | nn.Linear(48, 3)"
+    )
+    theirs = "L.Conv2D(3, 3) | L.BatchNormalization() | L.LeakyReLU() | L.Flatten() | L.Dense(3)"
+    pair = Pair((ours,), (theirs,), data(8, 2, 6, 6))
+    first, second = pair.torch_model(), pair.keras_model()
+    copy_weights(first, second)
+    report = check(first, second, pair.x, training=False)
+    assert [finding.code for finding in report.findings] == ["batch-norm-epsilon", "leaky-slope"]
+
+
+def test_another_dropout_rate_after_a_flatten_is_one_finding():
+    ours = "nn.Conv2d(2, 3, 3) | nn.Flatten() | nn.Dropout(0.25) | nn.Linear(48, 3)"
+    theirs = "L.Conv2D(3, 3) | L.Flatten() | L.Dropout(0.5) | L.Dense(3)"
+    report = Pair((ours,), (theirs,), data(8, 2, 6, 6)).check()
+    assert [finding.code for finding in report.findings] == ["rate"]

@@ -155,6 +155,9 @@ def changed_places(context: Context, early: Fault, late: Fault) -> bool:
     side, middle = counts[0][1], next_layers(context, early)
     first, last = extra[0][side][0], extra[1][1 - side][0]
     before = context.segment(1 - side, last.start)
+    if first.kind == last.kind and any(same_numbers(x, last.x) for x in (first.x, first.y)):
+        # Nothing lies between them. A layer that nearly does nothing was taken for a missing one.
+        return compare_layers(context, early, (last, first) if side else (first, last))
     if not (middle and before and before.end == middle[1 - side].end and first.kind == last.kind):
         return False
     orders = [first, middle[side]], [middle[1 - side], last]

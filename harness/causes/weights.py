@@ -73,6 +73,11 @@ def differs_in_weights(context: Context, pair: Two) -> bool:
     return found
 
 
+def is_reordered(ours: Array, theirs: Array) -> bool:
+    """Whether two matrices have the same columns."""
+    return np.array_equal(np.unique(ours, axis=1), np.unique(theirs, axis=1))
+
+
 def carried(pair: Two, role: str) -> Array | None:
     """The first side's array as the second should hold it. None if that cannot be told."""
     ours, theirs = pair[0].array(role), pair[1].array(role)
@@ -97,6 +102,9 @@ def carried(pair: Two, role: str) -> Array | None:
             ):
                 return None  # features that are equal in every sample may stand in any order
             return ours[..., order]
+        is_training = pair[0].replay.recording.task.training
+        if is_training and ours.ndim == 2 and not same_numbers(a, b) and is_reordered(ours, theirs):
+            return None  # such inputs cannot tell their order, which inference does
     return None if same_numbers(ours, theirs) and pair[0].kind != "dense" else ours
 
 
@@ -182,7 +190,7 @@ def mix_ups(
         (wanted.astype(np.float32), "float32-weights", "they were rounded to float32 on the way")
     )
     yield from ((code, text) for array, code, text in ways if np.array_equal(array, theirs))
-    if ours.ndim == 2 and np.array_equal(np.unique(ours, axis=1), np.unique(theirs, axis=1)):
+    if ours.ndim == 2 and is_reordered(ours, theirs):
         yield "flatten-order", "the weights are there, but for the inputs in another order"
 
 

@@ -20,7 +20,8 @@ def predicted(output: ref.Array, loss: ref.Loss) -> ref.Array:
     """Each sample's class."""
     if output.shape[1] > 1:
         return output.argmax(axis=1)
-    return (output[:, 0] > (0 if getattr(loss, "inputs", "") == "logits" else 0.5)).astype(int)
+    takes_logits = isinstance(loss, ref.BinaryFocal) or getattr(loss, "inputs", "") == "logits"
+    return (output[:, 0] > (0 if takes_logits else 0.5)).astype(int)
 
 
 def accuracy(output: ref.Array, labels: ref.Array, loss: ref.Loss) -> float:
