@@ -1,0 +1,1 @@
+"""Python source, for either framework."""
