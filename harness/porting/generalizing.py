@@ -49,8 +49,8 @@ class Runs:
             self.refusals.append(node.place.refusal(what))
         for node, other in zip(self.graph.nodes, trained.nodes, strict=False):
             node.in_training = other.active
-            if node.op == other.op == "batch_norm":
-                node.piece.momentum = other.piece.momentum
+            if node.op == other.op == "dropout":  # its rate may be given as 0 at inference
+                node.piece = other.piece
 
     def add_sizes(self) -> None:
         """The first axis is that of the batch, unless a layer of sequences says otherwise."""
@@ -180,6 +180,6 @@ def outline(node: Node, numbers: dict[Value, int]) -> Any:
             for part in settings["key"]
         ]
     if node.piece is not None:
-        settings |= options(node.piece) | {"momentum": None}
+        settings |= options(node.piece) | ({"rate": None} if node.op == "dropout" else {})
     inputs = [("value", numbers[x]) if isinstance(x, Value) else x for x in node.inputs]
     return node.op, inputs, settings, node.weights, [value.rank for value in node.outputs]

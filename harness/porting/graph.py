@@ -117,7 +117,7 @@ class Node:
 
     A recurrent layer reads x, a mask or None, and its first state if it is given one. It makes
     every step's output, and then each direction's last state. Attention reads the query, key and
-    value, then a mask of the keys and one of the pairs, each perhaps None. True means seen.
+    value, then masks of the keys, the pairs and the queries, each perhaps None. True means seen.
     """
 
     op: str
@@ -263,6 +263,11 @@ class Graph:
         shape = [size + sum(ends) for size, ends in zip(x.shape, margins, strict=True)]
         return self.add("pad", [x], shape, margins=margins, value=float(value), mode=mode)
 
+    def einsum(self, equation: str, operands: Sequence[Value]) -> Value:
+        equation = equation.replace(" ", "")
+        shape = np.einsum(equation, *(np.zeros(x.shape, bool) for x in operands), optimize=True).shape
+        return self.add("einsum", operands, shape, equation=equation)
+
     def masked_mean(self, x: Value, mask: Value, keepdims: bool = False) -> Value:
         """Over the steps that the mask [batch, step] holds True for."""
         real = self.reshape(self.cast(mask, "float"), (*mask.shape, 1))
@@ -279,7 +284,7 @@ class Graph:
 
     def attention(self, piece: Any, inputs: Sequence[Any], dropout: float = 0.0) -> Node:
         output = Value((*inputs[0].shape[:2], len(piece.output_weight)))
-        node = self.node(piece.kind, inputs, [output], dropout=dropout)
+        node = self.node(piece.kind, [*inputs, None][:6], [output], dropout=dropout)
         node.piece = piece
         return node
 

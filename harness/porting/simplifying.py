@@ -107,7 +107,7 @@ def expand(node: Node, _: Users) -> Value | None:
 
 def dropout(node: Node, _: Users) -> Value | None:
     """One that is held in inference mode does nothing."""
-    return None if node.in_training or node.active or not node.piece.rate else node.inputs[0]
+    return None if node.in_training or node.active else node.inputs[0]
 
 
 def recurrent(node: Node, _: Users) -> None:

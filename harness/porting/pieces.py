@@ -1,0 +1,40 @@
+"""Puts a piece of the catalogue into a graph. Some are no more than a tensor operation."""
+
+from typing import Any
+
+import numpy as np
+
+from ..siblings import reference as ref
+from .graph import Graph, Shape, Value, to_last
+
+
+def add_piece(graph: Graph, piece: Any, x: Value, shape: Shape) -> Value:
+    """x is in the reference's layout, and `shape` is that of the result."""
+    places = tuple(range(2, x.rank))
+    is_whole = isinstance(piece, ref.MaxPool | ref.AvgPool) and covers(piece, x.shape)
+    if isinstance(piece, ref.GlobalAvgPool) or (is_whole and isinstance(piece, ref.AvgPool)):
+        return graph.reduce("mean", x, places, len(shape) > 2)
+    if isinstance(piece, ref.GlobalMaxPool) or is_whole:
+        function = "first_max" if getattr(piece, "ties", "first") == "first" else "max"
+        return graph.reduce(function, x, places, len(shape) > 2)
+    match piece:
+        case ref.Flatten(order="channels_last"):
+            return graph.reshape(graph.transpose(x, to_last(x.rank)), shape)
+        case ref.Flatten() | ref.Reshape():
+            return graph.reshape(x, shape)
+        case ref.Transpose():
+            return graph.swap(x, -2, -1)
+        case ref.Pad2d():
+            return graph.pad(x, [(0, 0), (0, 0), *ref.windows.by_axis(piece.padding)])
+        case ref.Rescale():
+            return graph.elementwise("add", graph.elementwise("multiply", x, piece.scale), piece.offset)
+        case ref.Clip():
+            low, high = (None if np.isinf(limit) else limit for limit in (piece.low, piece.high))
+            return graph.elementwise("clip", x, low=low, high=high)
+    return graph.layer(piece, x, shape).output
+
+
+def covers(pool: Any, shape: Shape) -> bool:
+    """Whether its one window is the whole input, as in `F.max_pool1d(x, x.size(2))`."""
+    is_chosen = pool.stride in (None, pool.size) and max(pool.size) > 3
+    return is_chosen and tuple(pool.size) == shape[2:] and not any(pool.margins(shape))
