@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .checking.check import assert_agree, check
     from .errors import CannotCompare
     from .judge.findings import Finding
-    from .porting.converting import convert
+    from .porting.converting import convert, to_source
     from .porting.copying import copy_weights
     from .recording.own_step import Step
     from .report import Report
@@ -25,6 +25,7 @@ __all__ = [
     "check_backprop",
     "convert",
     "copy_weights",
+    "to_source",
 ]
 
 HOMES = {
@@ -40,6 +41,7 @@ HOMES = {
     "copy_weights": "porting.copying",
     "ports": "siblings",
     "reference": "siblings",
+    "to_source": "porting.converting",
 }
 
 

@@ -21,6 +21,8 @@ ALLOWED = {
 FRAMEWORKS = {
     "harness/recording/pytorch/": {"torch"},
     "harness/causes/readers/pytorch/": {"torch"},
+    "harness/porting/pytorch/": {"torch"},
+    "harness/porting/keras/": {"tensorflow", "keras"},
     "harness/recording/keras/": {"tensorflow", "keras"},
     "harness/causes/readers/keras/": {"tensorflow", "keras"},
 }

@@ -1,131 +1,135 @@
-"""`convert`."""
+"""`convert` and `to_source`."""
 
-from collections.abc import Iterator
-from typing import Any
+import copy
+import inspect
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..causes.segments import MOVE, Segment
-from ..checking.arguments import as_array
+from ..checking.arguments import as_batch
 from ..checking.check import check
-from ..errors import CannotCompare
-from ..pieces import changed, layer_spec
+from ..errors import BadInput, CannotCompare
+from ..names import counted
+from ..recording.nests import flattened, mapped
 from ..recording.recording import Task
-from ..recording.side import Side, open_side, undisturbed
-from ..siblings import load_port
-from ..siblings import reference as ref
+from ..recording.side import COLOURS, TITLES, Side, open_side, undisturbed
 from ..spelling import port_named
-from .copying import copy_weights
-from .labels import IN_PLACE, chain_of, fresh_labels, labelled
+from .generalizing import Runs
+from .graph import Graph
+from .layouts import laid_out
+from .reference import network_of
+from .simplifying import absorb_padding
+from .source import loading
+
+READERS = {"torch": ".pytorch.reader", "tensorflow": ".keras.reader", "reference": ".reference"}
+WRITERS = {"torch": ".pytorch.writer", "tensorflow": ".keras.writer"}
 
 
-def convert(model: Any, to: str, x: Any) -> Any:
+class Converted(NamedTuple):
+    model: Any
+    source: str = ""
+
+
+def convert(model: Any, to: str, x: Any, *, training: bool = True) -> Any:
     """The same model in "torch", "keras" or "reference", with its weights and its conventions.
 
-    The result takes images in its own framework's layout. It is checked against `model` on the
-    batch `x`, in training and at inference, before it is returned.
+    `x` is an example batch, or a tuple or dict of several inputs. The result takes images in its
+    own framework's layout. It is checked against `model` on `x` before it is returned: at
+    inference, and unless `training` is False, in training too.
+
+    Raises `CannotCompare` with all that cannot be carried over.
     """
-    to = "reference" if str(to).lower() in ("reference", "numpy") else port_named(to)
-    x = as_array(x, "x")
-    x = np.concatenate([x, x / 2 + 1]) if len(x) == 1 else x  # batch norm cannot train on one
+    return converted(model, target_named(to), x, training).model
+
+
+def to_source(model: Any, to: str, x: Any, *, training: bool = True) -> str:
+    """The Python file that `convert` builds its model from, once that model has been checked."""
+    if (target := target_named(to)) == "reference":
+        raise BadInput('to_source writes "torch" or "keras"; convert can make a reference network')
+    return converted(model, target, x, training).source
+
+
+def target_named(to: str) -> str:
+    return "reference" if str(to).lower() in ("reference", "numpy") else port_named(to)
+
+
+def converted(model: Any, target: str, x: Any, training: bool) -> Converted:
+    if isinstance(model, tuple | list):
+        raise BadInput("convert takes a model alone, without its loss or optimizer")
+    if x is None:
+        raise BadInput("x must be an example batch for the model")
+    x = with_two_samples(as_batch(x, "x"))
     with undisturbed():
         side = open_side(model, "model")
-        side.dtype, rng = side.dtype or "float64", np.random.default_rng(0)
-        segments = chain_of(side, Task(x, 1, upstream=lambda _, shape: rng.normal(size=shape)))
-        layers, shapes = reference_layers(side, segments, x.shape, to == "tensorflow")
-        if to == "reference":
-            result: Any = ref.Network(layers)
-        else:
-            port = load_port(to, "build")
-            specs = map(layer_spec, layers, shapes)
-            result = port.chained(
-                [port.layer(s, side.dtype) for s in specs], shapes[0][1:], side.dtype
-            )
-        copy_weights(side.model, result, x)
-    if not (report := check(side.model, result, x)).agrees:
+        side.dtype = side.dtype or dtype_for(side, x)
+        result = translated(side, target, x, training)
+    if not (report := check(model, result.model, x, training=training)).agrees:
         findings = "\n\n".join(map(str, report.findings))
         raise CannotCompare(f"the converted model does not agree with the original:\n\n{findings}")
     return result
 
 
-def reference_layer(side: Side, segment: Segment) -> ref.Layer:
-    """The layer that a segment is, with arrays of its own."""
-    reading = segment.reading("statistics" if segment.kind == "batch_norm" else "backward")
-    if reading is None:
-        raise side.refusal(f"{segment.name}: it is no layer that can be converted")
-    fields: dict[str, Any] = {k: a.astype(side.dtype) for k, a in reading.piece.arrays().items()}
-    if parameters := reading.piece.parameters:
-        weights, held = segment.replay.recording.weights, segment.weights
-        fields["frozen"] = tuple(
-            k for k in parameters if k in held and not weights[held[k].name].trainable
-        )
-    if segment.kind == "dropout":
-        fields["mask"] = None
-    return changed(reading.piece, **fields)
+def with_two_samples(x: Any) -> Any:
+    """Batch norm cannot train on one, and a size of 1 would be taken for one that broadcasts."""
+    if any(array.ndim and len(array) > 1 for array in flattened(x).values()):
+        return x
+
+    def doubled(_: str, array: Any) -> Any:
+        other = array / 2 + 1 if array.dtype.kind == "f" else array
+        return np.concatenate([array, other]) if array.ndim else array
+
+    return mapped(doubled, x)
 
 
-def reference_layers(
-    side: Side, segments: list[Segment], shape: tuple[int, ...], channels_last: bool
-) -> tuple[list[ref.Layer], list[tuple[int, ...]]]:
-    """The chain as a plain list of layers, and the shape at each one's input."""
-    start = labels = fresh_labels(shape)
-    images = (s for s in segments if s.kind != MOVE and s.x.ndim == 4 and minds_order(s.layer))
-    image = next(images, None)
-    if len(shape) == 4 and side.framework == "tensorflow" and (image is None or image.axes):
-        labels = np.moveaxis(start, -1, 1)
-    layers: list[ref.Layer] = []
-    shapes: list[tuple[int, ...]] = []
-
-    def arrange(wanted: ref.Array, name: str, any_order: bool) -> None:
-        nonlocal labels
-        for moves in rearrangements(wanted.shape[1:], labels.shape[1:], channels_last):
-            steps = [labels]
-            for move in moves:
-                steps.append(move.forward(steps[-1]))
-            if steps[-1].shape == wanted.shape and (any_order or (steps[-1] == wanted).all()):
-                layers.extend(moves)
-                shapes.extend(step.shape for step in steps[:-1])
-                labels = steps[-1]
-                return
-        raise side.refusal(f"the order of the axes at {name} in a converted model")
-
-    for segment, wanted in labelled(segments, start):
-        if segment is None:
-            if wanted.ndim != 4 or labels.ndim != 4:
-                arrange(wanted, "the output", any_order=False)
-            break
-        layer = reference_layer(side, segment)
-        if minds_order(layer):  # weights can be reordered, so a flat input's order is free
-            arrange(wanted, segment.name, any_order=wanted.ndim == 2)
-        layers.append(layer)
-        shapes.append(labels.shape)
-        if not isinstance(layer, IN_PLACE):
-            labels = fresh_labels(segment.y.shape)
-    return layers, shapes or [shape]
+def dtype_for(side: Side, x: Any) -> str:
+    """Of a model that has none of its own."""
+    is_single = all(array.dtype != np.float64 for array in flattened(x).values())
+    return "float32" if is_single and side.framework != "reference" else "float64"
 
 
-def minds_order(layer: ref.Layer | None) -> bool:
-    if isinstance(layer, ref.Dropout):
-        return layer.whole_channels
-    return not isinstance(layer, ref.Activation)
+def translated(side: Side, target: str, x: Any, training: bool) -> Converted:
+    """Unchecked. Where the target cannot leave the input's sizes free, they are the example's."""
+    if obstacles := side.obstacles(Task(x)):
+        raise refusal(side, target, obstacles)
+    if side.framework == target == "reference":
+        return Converted(copy.deepcopy(side.model))
+    trace = import_module(READERS[side.framework], __package__).trace
+    runs, failure = Runs(side, partial(trace, side, training), x, training), CannotCompare()
+    if runs.refusals and not runs.graph.nodes:
+        raise refusal(side, target, runs.refusals)
+    for graph in runs.graphs():
+        graph.refusals = list(runs.refusals)
+        try:
+            return written(graph, side, target, training)
+        except CannotCompare as error:
+            failure = error
+    raise failure
 
 
-def rearrangements(
-    wanted: tuple[int, ...], shape: tuple[int, ...], channels_last: bool
-) -> Iterator[list[ref.Layer]]:
-    """Ways from one shape to another, the most natural for the target framework first."""
-    yield []
-    orders: Any = ["channels_first", "channels_last"][
-        :: -1 if channels_last and len(shape) == 3 else 1
-    ]
-    if np.prod(wanted) != np.prod(shape):
-        return
-    if len(wanted) == 1:
-        for order in orders:
-            yield [ref.Flatten(order)]
-    yield [ref.Reshape(wanted)]
-    if len(wanted) == 3:  # an image that was laid out pixel by pixel
-        pixels = ref.Reshape((wanted[1] * wanted[2], wanted[0]))
-        yield [pixels, ref.Flatten("channels_last"), ref.Reshape(wanted)]
-    if len(shape) > 1:
-        yield [ref.Flatten("channels_last"), ref.Reshape(wanted)]
+def written(graph: Graph, side: Side, target: str, training: bool) -> Converted:
+    graph = laid_out(graph, target)
+    if target != "tensorflow":
+        absorb_padding(graph)
+    if target == "reference":
+        network = network_of(graph)
+    else:
+        writer = import_module(WRITERS[target], __package__).WRITER(graph, side.dtype, training)
+    if graph.refusals:
+        raise refusal(side, target, graph.refusals)
+    if target == "reference":
+        return Converted(network)
+    source = writer.text()
+    try:
+        return Converted(writer.build(loading.load(source, inspect.getsource(loading))), source)
+    except Exception as error:
+        reason = COLOURS.sub("", str(error))
+        raise CannotCompare(f"the converted model cannot be built: {reason}") from error
+
+
+def refusal(side: Side, target: str, reasons: list[str]) -> CannotCompare:
+    reasons = list(dict.fromkeys(reasons))
+    lines = "".join(f"\n- {reason}" for reason in reasons)
+    count = counted(len(reasons), "thing")
+    return CannotCompare(f"{side.label} has {count} that cannot be converted to {TITLES[target]}:{lines}")

@@ -150,6 +150,7 @@ class Graph:
     refusals: list[str] = field(default_factory=list)
     input_names: list[str] = field(default_factory=list)
     is_pinned: bool = False  # to the example's sizes, though the original takes others
+    rests: bool = True  # a plain call of it is one at inference
     place: Place = field(default_factory=Place)  # of the nodes that are added next
 
     def node(self, op: str, inputs: Sequence[Any], outputs: list[Value], **options: Any) -> Node:

@@ -95,6 +95,8 @@ def network_of(graph: Graph) -> Any:
 
 def layers_for(node: Node, users: dict[Value, list[Any]]) -> list[ref.Layer]:
     x, y, options = next(iter(node.inputs), None), node.output, node.options
+    if node.op == "refused":
+        return []
     if node.extras:
         raise Untranslatable(f"its {next(iter(node.extras))}")
     if isinstance(node.piece, ref.Recurrent):

@@ -83,11 +83,25 @@ def index(node: Node, users: Users) -> Value | None:
     return None
 
 
-def neutral(node: Node, _: Users) -> Value | None:
+def neutral(node: Node, users: Users) -> Value | None:
+    as_numbers(node, users)
     x, number = node.inputs
     idle = 0 if node.op in ("add", "subtract") else 1
     is_idle = isinstance(x, Value) and not isinstance(number, Value) and number == idle
     return x if is_idle and x.dtype == node.output.dtype else None
+
+
+def as_numbers(node: Node, _: Users) -> None:
+    """An operand that is one number throughout need not be a tensor."""
+    whole = [x for x in node.reads if x.shape == node.output.shape and not x.made_by("full")]
+    for place, x in enumerate(node.inputs if whole else ()):
+        if isinstance(x, Value) and x.made_by("full") and (node.op, place) != ("where", 0):
+            node.inputs[place] = x.node.options["value"]
+
+
+def logical_or(node: Node, _: Users) -> Value | None:
+    """Keras joins the masks of a layer's inputs, which are often one and the same."""
+    return node.inputs[0] if node.inputs[0] is node.inputs[1] else None
 
 
 def logical_not(node: Node, _: Users) -> Value | None:
@@ -125,6 +139,8 @@ def is_zero(x: Value) -> bool:
 RULES: dict[str, Any] = {
     **{rule.__name__: rule for rule in (reshape, transpose, index, logical_not, pad, expand, dropout)},
     **dict.fromkeys(("add", "subtract", "multiply", "divide"), neutral),
+    **dict.fromkeys(("where", "power", "maximum", "minimum"), as_numbers),
+    **dict.fromkeys(("logical_or", "logical_and"), logical_or),
     **dict.fromkeys(RECURRENT, recurrent),
 }
 

@@ -28,6 +28,7 @@ READ_OUTS |= {"allclose", "is_nonzero", "contains"}
 def trace(side: Any, with_gradients: bool, x: Any, training: bool) -> Graph:
     model = side.model
     graph = Graph("torch", "Model" if type(model) is nn.Sequential else name_of(type(model)))
+    graph.rests = not any(part.training for part in model.modules() if not list(part.children())) or not model.training
     with side.borrower.borrowed(), uncompiled():
         side.set_mode(training)
         reader = Reader(graph, side.tensors(), with_gradients)

@@ -1,0 +1,247 @@
+"""Layers of the catalogue as Keras code. The port says which class is exact, and holds the weights
+as that class does."""
+
+import math
+from typing import Any
+
+from keras import layers
+
+from ...names import name_of
+from ...pieces import Spec, changed
+from ...siblings import reference as ref
+from ..graph import NeedsSizes, Node, Untranslatable, Value, any_free, to_first
+from ..layouts import has_channels
+from ..source.lines import Layer, snake_case
+from ..source.writer import listing, with_gates
+from .writing_operations import OperationWriter
+
+OWN = {"kink": "right", "threshold": math.inf, "running_variance": "biased", "trains_padding": True}
+NAMED = {  # the activations that a layer takes by name, with the options that they then have
+    **dict.fromkeys(("relu6", "sigmoid", "tanh", "silu", "hard_sigmoid"), dict[str, Any]()),
+    "relu": {"slope_at_zero": 0},
+    "elu": {"alpha": 1},
+    "selu": {"kink": "right"},
+    "softplus": {"threshold": math.inf},
+    "gelu": {"approximate": False},
+}
+DEPTHWISE = {3: layers.DepthwiseConv1D, 4: layers.DepthwiseConv2D}
+
+
+class LayerWriter(OperationWriter):
+    def layer_of(self, built: Any, kind: type | None = None, **changes: Any) -> Layer:
+        kind, extras = kind or type(built), self.node.extras if built.weights else {}
+        if not self.training and not self.builder.is_builtin(kind.__new__(kind)) and self.dtype == "float32":
+            raise Untranslatable("no stock layer does this; with training=True the source defines one")
+        for name, extra in extras.items():
+            if not self.builder.is_builtin(extra):
+                raise Untranslatable(f"its {name}, which is not one of Keras' own")
+            changes[name] = self.spelling.argument(name, extra, None)
+        layer = self.spelled(kind, self.spelling.settings_of(built) | {"name": None} | changes)
+        if lost := extras.keys() - layer.arguments.keys():
+            raise Untranslatable(f"its {min(lost)}")
+        layer.arrays = [weight.numpy() for weight in built.weights]
+        if built.trainable and name_of(built) != "FixedScaleBatchNorm":
+            for place, weight in enumerate(built.weights):
+                if not weight.trainable and not weight.name.startswith(("moving", "num_batches")):
+                    layer.after.append(f"_layer.weights[{place}].trainable = False")
+        return layer
+
+    def piece(self, node: Node) -> None:
+        x, piece = node.inputs[0], self.settled(node, **OWN)
+        shape = tuple(x.shape[axis] for axis in to_first(x.rank)) if has_channels(node) else x.shape
+        changes: dict[str, Any] = {}
+        if node.op in ("batch_norm", "dense"):
+            shape = (x.shape[0], x.shape[-1])
+        elif isinstance(piece, ref.LayerNorm):
+            sizes = x.shape[-len(piece.axes) :]
+            shape = (1, 1, *sizes) if len(sizes) == 3 else (1, *sizes)  # which is no image
+            changes["axis"] = list(piece.axes) if len(sizes) > 1 else -1
+        is_fixed = node.op == "batch_norm" and set(piece.frozen) >= piece.arrays().keys() & {"weight", "bias"}
+        if is_fixed and (piece.trains_on == "running" or (piece.frozen and not self.training)):
+            piece = changed(piece, trains_on="batch", running_variance="biased", momentum=float(piece.momentum))
+            changes["trainable"], piece.frozen = False, ()
+        self.call_parts(node, x, self.spec(piece, shape), changes)
+
+    def call_parts(self, node: Node, x: Value, spec: Spec, changes: dict[str, Any]) -> None:
+        """A port may need padding before a layer, or cropping after it."""
+        parts = self.spelling.parts_of(self.builder.layer(spec, self.dtype))
+        for built in parts:
+            targets, is_main = node.outputs if built is parts[-1] else [Value(())], len(parts) == 1 or built.weights
+            word = snake_case(name_of(built))
+            if not is_main and "Pool" not in name_of(built):
+                layer = self.named(self.layer_of(built), word, "_crop" if "Crop" in name_of(built) else "_pad")
+                x = self.line("_layer(_0)", [x], targets, layer)
+                continue
+            kind = self.stock_kind(built, spec, changes)
+            if built is parts[-1] and hasattr(built, "activation") and built.weights:
+                targets = self.fold_activation(node, changes)
+            if spec.get("padding") == "same" and hasattr(built, "padding") and len(parts) == 1:
+                changes["padding"] = "same"
+            layer = self.own(self.layer_of(built, kind, **changes), node.op if len(parts) == 1 else word)
+            x = self.line("_layer(_0, training=True)" if node.active else "_layer(_0)", [x], targets, layer)
+
+    def stock_kind(self, built: Any, spec: Spec, changes: dict[str, Any]) -> type:
+        if spec["kind"] not in ("conv1d", "conv2d"):
+            return type(built)
+        shape, extras = spec["input_shape"], self.node.extras
+        is_depthwise = spec["groups"] == shape[1] and len(set(spec["stride"])) == 1
+        is_depthwise &= not any(name.startswith("kernel") for name in extras)
+        user = DEPTHWISE[len(shape)] if is_depthwise else type(built)
+        kind = self.spelling.stock_class(user, type(built), self.spelling.settings_of(built))
+        if kind is user and is_depthwise:
+            changes["depth_multiplier"] = built.filters // shape[1]
+        return kind
+
+    def fold_activation(self, node: Node, changes: dict[str, Any]) -> list[Value]:
+        [user, *others] = self.users[node.output]
+        is_own = user is not None and user.place.title == node.place.title
+        is_penalized = "activity_regularizer" in node.extras
+        is_shared = any(other is not node and other.weights == node.weights for other in self.graph.nodes)
+        if user and not others and self.has_name(user) and (is_own or not (is_penalized or is_shared)):
+            changes["activation"] = user.op
+            self.done.add(user)
+            return user.outputs
+        if is_own and is_penalized:
+            raise Untranslatable("its activity_regularizer, after this activation")
+        return node.outputs
+
+    def has_name(self, node: Node) -> bool:
+        if node.op in ("softmax", "log_softmax"):
+            return node.piece.axis == node.output.rank - 1
+        if node.op not in NAMED or (node.op == "gelu" and self.dtype == "float64"):
+            return node.op in ("hard_silu", "mish")
+        piece = self.settled(node, **OWN)
+        return all(getattr(piece, name) == value for name, value in NAMED[node.op].items())
+
+    def write_softmax(self, node: Node) -> None:
+        if self.has_name(node):
+            layer = self.stock("Activation", node.op, ("activation", node.op))
+            self.line("_layer(_0)", node.inputs, layer=layer)
+        else:
+            self.line(f"ops.{node.op}(_0, axis={node.piece.axis})", node.inputs)
+
+    write_log_softmax = write_softmax
+
+    def write_gelu(self, node: Node) -> None:
+        if node.piece.approximate and self.dtype == "float32":
+            self.line("ops.gelu(_0, approximate=True)", node.inputs)
+        else:
+            self.piece(node)
+
+    def write_softplus(self, node: Node) -> None:
+        threshold = self.settled(node, **OWN).threshold
+        if threshold < 40:
+            self.line("ops.where(_0 > _1, _0, ops.softplus(_0))", [*node.inputs, threshold])
+        else:
+            self.piece(node)
+
+    def write_dropout(self, node: Node) -> None:
+        if node.piece.whole_channels and node.output.rank in (3, 4):
+            kind = f"SpatialDropout{node.output.rank - 2}D"
+            layout = self.channels_last() if node.output.rank == 4 else {}
+            layer = self.stock(kind, "dropout", ("rate", node.piece.rate), **layout)
+        else:
+            layer = self.stock("Dropout", "dropout", ("rate", node.piece.rate))
+        self.line("_layer(_0, training=True)" if node.active else "_layer(_0)", node.inputs, layer=layer)
+
+    def write_max_pool2d(self, node: Node) -> None:
+        [x], piece = node.inputs, node.piece
+        spec = self.spec(piece, [x.shape[axis] for axis in to_first(x.rank)])
+        is_max, margins = isinstance(piece, ref.MaxPool), ((0, 0), *ref.windows.by_axis(spec["margins"]), (0, 0))
+        is_stock = piece.pad_value == -math.inf if is_max else not piece.count_padding
+        if not any(spec["margins"]) or (spec["padding"] == "same" and is_stock):
+            self.call_parts(node, x, spec, {})
+            return
+        if piece.padding == "same" and any_free(x.shape[1:]) and max(spec["stride"]) > 1:
+            raise NeedsSizes("padding that follows the input's size")
+        value = piece.pad_value if is_max else 0.0
+        if value == -math.inf and (x.made_by("relu") or x.made_by("relu6")):
+            value = 0.0  # which never beats what a ReLU gives
+        spec |= {"margins": (0,) * len(spec["margins"]), "padding": ()}
+        if is_max or piece.count_padding:
+            self.call_parts(node, self.padded(x, margins, value), spec, {})
+        else:
+            pool = f"ops.average_pool(ops.pad({{}}, {margins}), {spec['size']}, {spec['stride']}, data_format='channels_last')"
+            share = self.step(pool.format("ops.ones_like(_0)"), [x])
+            self.line(f"{pool.format('_0')} / _1", [x, share])
+
+    write_max_pool1d = write_avg_pool1d = write_avg_pool2d = write_max_pool2d
+
+    def write_upsample2d(self, node: Node) -> None:
+        piece = node.piece
+        if piece.mode == "bilinear" and piece.align == "corners":
+            self.write_resize(node)
+            return
+        is_stock = piece.mode == "nearest" or (piece.align, self.dtype) == ("edges", "float32")
+        if not is_stock and any_free(node.output.shape[1:]):
+            raise NeedsSizes("this kind of upsampling")
+        self.piece(node)
+
+    def write_pixel_shuffle(self, node: Node) -> None:
+        if self.training:
+            self.piece(node)
+            return
+        [x], n = node.inputs, node.piece.factor
+        if any_free(x.shape[1:]):
+            raise NeedsSizes("a pixel shuffle")
+        is_first, channels = node.piece.order == "channels_first", node.output.shape[-1]
+        squares = (-1, *x.shape[1:3], *((channels, n, n) if is_first else (n, n, channels)))
+        order = (0, 1, 4, 2, 5, 3) if is_first else (0, 1, 3, 2, 4, 5)
+        y = self.step(f"ops.transpose(ops.reshape(_0, {squares}), {order})", [x])
+        self.line(f"ops.reshape(_0, {(-1, *node.output.shape[1:])})", [y])
+
+    def recurrent(self, node: Node) -> None:
+        x, mask, *state = node.inputs
+        piece = self.with_one_bias(with_gates(node.piece, "zrn"))
+        targets, changes = self.recurrent_outputs(node)
+        piece = changed(piece, masked=mask is not None, returns="all" if self.users[node.output] else "last")
+        built = self.builder.layer(self.spec(piece, x.shape) | {"shared_mask": True}, self.dtype)
+        if piece.bidirectional:
+            inner = self.layer_of(built.forward_layer, zero_output_for_mask=False, **changes)
+            inner.arguments.pop("trainable", None)
+            extras, node.extras = node.extras, {}
+            layer, node.extras = self.layer_of(built), extras
+            layer.arguments["layer"] = inner.call()
+        else:
+            layer = self.layer_of(built, **changes)
+        arguments = ["_0", *(["mask=_1"] if mask else []), *([f"initial_state=[{listing(state, 2)}]"] if state else [])]
+        self.line(f"_layer({', '.join(arguments)})", node.inputs, targets, self.own(layer, node.op))
+
+    def with_one_bias(self, piece: Any) -> Any:
+        """Two biases are as their sum, unless both train: their sum then moves twice as fast."""
+        both_train = {"bias", "recurrent_bias"} <= set(piece.trainable())
+        if piece.recurrent_bias is None or getattr(piece, "reset_after", False) or (both_train and self.training):
+            return piece
+        trains = {"bias", "recurrent_bias"} & set(piece.trainable())
+        frozen = (*(name for name in piece.frozen if "bias" not in name), *([] if trains else ["bias"]))
+        bias = piece.recurrent_bias + (0 if piece.bias is None else piece.bias)
+        return changed(piece, bias=bias, recurrent_bias=None, frozen=frozen)
+
+    def recurrent_outputs(self, node: Node) -> tuple[list[Value], dict[str, Any]]:
+        """What the layer is to return, and the setting for that."""
+        used = [y for y in node.outputs if self.users[y]]
+        last = node.outputs[1 :: node.piece.state_size]
+        if used == [node.output] or (used == last and len(last) == 1):
+            return used, {}
+        [user, *others] = {user for y in used for user in self.users[y]}
+        if used == last and not others and user and user.op == "concatenate":
+            if user.inputs == last and user.options["axis"] == 1:
+                self.done.add(user)
+                return user.outputs, {}
+        return node.outputs, {"return_state": True}
+
+    def write_self_attention(self, node: Node) -> None:
+        query, key, value, keys, pairs, queries = node.inputs
+        built = self.builder.layer(self.spec(node.piece, query.shape), self.dtype).layer
+        rate = node.options["dropout"] if node.in_training or node.active else 0.0
+        if rate and not isinstance(built, layers.MultiHeadAttention):
+            raise Untranslatable("dropout in attention that needs a class of its own")
+        arguments = ["_0", "_2", *(["_1"] if key is not value else [])]
+        masks = zip((keys, pairs, queries), ("ops.expand_dims(_3, 1)", "_4", "ops.expand_dims(_5, 2)"), strict=True)
+        if codes := [code for mask, code in masks if mask]:
+            arguments.append(f"attention_mask={' & '.join(codes)}")
+        arguments += ["use_causal_mask=True"] if node.piece.causal else []
+        arguments += ["training=True"] if node.active and rate else []
+        built.trainable = bool(node.piece.trainable())
+        layer = self.own(self.layer_of(built, dropout=rate), "attention")
+        self.line(f"_layer({', '.join(arguments)})", node.inputs, layer=layer)
