@@ -89,7 +89,9 @@ class Encoder(nn.Module):
 
 
 def steps_first_encoder():
-    return nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 12), 2, enable_nested_tensor=False)
+    return nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(8, 2, 12), 2, enable_nested_tensor=False
+    )
 
 
 def keras_unet():
@@ -104,7 +106,9 @@ def keras_unet():
 def keras_bilstm():
     embedding = L.Embedding(10, 4, mask_zero=True)
     recurrent = L.Bidirectional(L.LSTM(3, return_sequences=True)), L.GRU(3)
-    return keras.Sequential([keras.Input((None,), dtype="int32"), embedding, *recurrent, L.Dense(2)])
+    return keras.Sequential(
+        [keras.Input((None,), dtype="int32"), embedding, *recurrent, L.Dense(2)]
+    )
 
 
 class KerasEncoder(keras.Model):

@@ -132,4 +132,6 @@ def refusal(side: Side, target: str, reasons: list[str]) -> CannotCompare:
     reasons = list(dict.fromkeys(reasons))
     lines = "".join(f"\n- {reason}" for reason in reasons)
     count = counted(len(reasons), "thing")
-    return CannotCompare(f"{side.label} has {count} that cannot be converted to {TITLES[target]}:{lines}")
+    return CannotCompare(
+        f"{side.label} has {count} that cannot be converted to {TITLES[target]}:{lines}"
+    )

@@ -81,7 +81,12 @@ class Runs:
         """Each axis that the model may leave free: alone, then with all of the same size."""
         arrays, declared = flattened(self.x), self.side.declared_shapes()
         if isinstance(self.x, dict):
-            declared = [d for key in arrays for d, k in zip(declared, sorted(arrays), strict=False) if k == key]
+            declared = [
+                d
+                for key in arrays
+                for d, k in zip(declared, sorted(arrays), strict=False)
+                if k == key
+            ]
         sizes = {}
         for (path, array), shape in zip_longest(arrays.items(), declared[: len(arrays)]):
             for axis in range(1, array.ndim):
@@ -121,7 +126,9 @@ class Runs:
     def merged(self, free: Sequence[Axes], is_pinned: bool) -> Graph:
         runs = [self.graph, *(graph for axes in free for graph in self.others[axes])]
         values = {
-            each[0]: Value(tuple(map(size_of, zip(*(v.shape for v in each), strict=True))), each[0].dtype)
+            each[0]: Value(
+                tuple(map(size_of, zip(*(v.shape for v in each), strict=True))), each[0].dtype
+            )
             for each in zip(*(graph.values() for graph in runs), strict=True)
         }
         graph = copy.copy(self.graph)
@@ -168,7 +175,10 @@ def first_difference(one: Graph, other: Graph) -> Node | None:
             return b if b.place.line else a
         if a.op == "constant" and not np.array_equal(a.options["array"], b.options["array"]):
             return a
-    ends = [[n[v] for v in found_in(g.outputs, Value)] for g, n in zip((one, other), numbers, strict=True)]
+    ends = [
+        [n[v] for v in found_in(g.outputs, Value)]
+        for g, n in zip((one, other), numbers, strict=True)
+    ]
     return one.nodes[-1] if ends[0] != ends[1] and one.nodes else None
 
 

@@ -101,7 +101,7 @@ class Place(NamedTuple):
 class Value:
     shape: Shape
     dtype: str = "float"  # or "int" or "bool"
-    node: Any = None  # the Node that makes it. An input has none
+    node: Any = field(default=None, repr=False)  # the Node that makes it. An input has none
 
     @property
     def rank(self) -> int:
@@ -255,7 +255,9 @@ class Graph:
         kept = [(axis in axes, size) for axis, size in enumerate(x.shape)]
         shape = [1 if gone else size for gone, size in kept if keepdims or not gone]
         y = self.add("reduce", [x], shape, function=function, axes=axes, keepdims=bool(keepdims))
-        y.dtype = "int" if function == "argmax" or (function, x.dtype) == ("sum", "bool") else x.dtype
+        y.dtype = (
+            "int" if function == "argmax" or (function, x.dtype) == ("sum", "bool") else x.dtype
+        )
         return y
 
     def pad(self, x: Value, margins: Any, value: float = 0.0, mode: str = "constant") -> Value:
@@ -266,7 +268,9 @@ class Graph:
 
     def einsum(self, equation: str, operands: Sequence[Value]) -> Value:
         equation = equation.replace(" ", "")
-        shape = np.einsum(equation, *(np.zeros(x.shape, bool) for x in operands), optimize=True).shape
+        shape = np.einsum(
+            equation, *(np.zeros(x.shape, bool) for x in operands), optimize=True
+        ).shape
         return self.add("einsum", operands, shape, equation=equation)
 
     def masked_mean(self, x: Value, mask: Value, keepdims: bool = False) -> Value:

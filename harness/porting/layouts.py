@@ -155,13 +155,17 @@ class Layouts:
             like = Held(y, self.by_channel(y.rank), y.rank > 2, x.features)
             new = self.emit(node, [self.get(node.inputs[0], like.order)], like)
             if x.features is not None:
-                new.piece = changed(new.piece, **{k: a[x.features] for k, a in new.piece.arrays().items()})
+                new.piece = changed(
+                    new.piece, **{k: a[x.features] for k, a in new.piece.arrays().items()}
+                )
         elif node.op in ("transpose", "reshape", "index", "reduce", "pad", "dense"):
             getattr(self, node.op)(node, self.held[node.inputs[0]])
         elif node.op in ("layer_norm", "rms_norm"):
             self.norm(node, self.held[node.inputs[0]])
         else:
-            inputs = [self.get(x, in_order(x.rank)) if isinstance(x, Value) else x for x in node.inputs]
+            inputs = [
+                self.get(x, in_order(x.rank)) if isinstance(x, Value) else x for x in node.inputs
+            ]
             self.emit(node, inputs, plain)
 
     def elementwise(self, node: Node) -> None:
@@ -224,7 +228,9 @@ class Layouts:
             places = np.arange(y.shape[1]).reshape(1, *before[1:]).transpose(x.order)
             self.emit(node, [x.value], Held(y, (0, 1), features=places.ravel()))
         elif order is None:
-            self.emit(node, [self.get(node.inputs[0], in_order(len(before)))], Held(y, in_order(y.rank)))
+            self.emit(
+                node, [self.get(node.inputs[0], in_order(len(before)))], Held(y, in_order(y.rank))
+            )
         else:
             wanted = self.wanted(y) or in_order(y.rank)
             if [axis for axis in wanted if y.shape[axis] != 1] == order:

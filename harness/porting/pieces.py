@@ -27,7 +27,9 @@ def add_piece(graph: Graph, piece: Any, x: Value, shape: Shape) -> Value:
         case ref.Pad2d():
             return graph.pad(x, [(0, 0), (0, 0), *ref.windows.by_axis(piece.padding)])
         case ref.Rescale():
-            return graph.elementwise("add", graph.elementwise("multiply", x, piece.scale), piece.offset)
+            return graph.elementwise(
+                "add", graph.elementwise("multiply", x, piece.scale), piece.offset
+            )
         case ref.Clip():
             low, high = (None if np.isinf(limit) else limit for limit in (piece.low, piece.high))
             return graph.elementwise("clip", x, low=low, high=high)

@@ -20,7 +20,9 @@ def trace(side: Any, _with_gradients: bool, x: Any, training: bool) -> Graph:
     graph.inputs = Value(x.shape, dtype_of(x) if reads_ids else "float")
     values, mask = [graph.inputs], None
     names = layer_names([layer.kind for layer in layers])
-    for layer, name, sources, shape in zip(network.layers, names, network.sources, shapes[1:], strict=True):
+    for layer, name, sources, shape in zip(
+        network.layers, names, network.sources, shapes[1:], strict=True
+    ):
         graph.place = Place(name := name.replace(" ", "_"), title=name)
         if getattr(layer, "masked", False) and mask is None:
             mask = graph.node("real_steps", values[:1], [Value(x.shape[:2], "bool")]).output
@@ -90,7 +92,11 @@ def network_of(graph: Graph) -> Any:
             sources.append(reads * 2 if isinstance(layer, ref.Add) and len(reads) == 1 else reads)
             reads = (len(layers),)
         places |= dict.fromkeys(node.outputs, reads[0] if reads else 0)
-    return ref.Network(layers or [ref.Rescale()], sources=sources or None) if not graph.refusals else None
+    return (
+        ref.Network(layers or [ref.Rescale()], sources=sources or None)
+        if not graph.refusals
+        else None
+    )
 
 
 def layers_for(node: Node, users: dict[Value, list[Any]]) -> list[ref.Layer]:
@@ -112,9 +118,15 @@ def layers_for(node: Node, users: dict[Value, list[Any]]) -> list[ref.Layer]:
         raise Untranslatable("dropout at inference")
     if node.piece is not None:
         return [node.piece]
-    if node.op == "weight" and all(user and user.op == "add" and user.output.shape[1:] == y.shape for user in users[y]):
+    if node.op == "weight" and all(
+        user and user.op == "add" and user.output.shape[1:] == y.shape for user in users[y]
+    ):
         return []  # a table of positions
-    if node.op == "concatenate" and len({v.node for v in node.reads}) == 1 and isinstance(x.node.piece, ref.Recurrent):
+    if (
+        node.op == "concatenate"
+        and len({v.node for v in node.reads}) == 1
+        and isinstance(x.node.piece, ref.Recurrent)
+    ):
         return []  # both directions' last states
     return operation(node, x, y)
 
@@ -139,7 +151,9 @@ def operation(node: Node, x: Any, y: Value) -> list[ref.Layer]:
         case "add", [number]:
             return [ref.Rescale(1.0, number)]
         case "subtract", [number]:
-            return [ref.Rescale(1.0, -number) if isinstance(x, Value) else ref.Rescale(-1.0, number)]
+            return [
+                ref.Rescale(1.0, -number) if isinstance(x, Value) else ref.Rescale(-1.0, number)
+            ]
         case "multiply", [number]:
             return [ref.Rescale(number)]
         case "divide", [number] if isinstance(x, Value):

@@ -137,7 +137,10 @@ def is_zero(x: Value) -> bool:
 
 
 RULES: dict[str, Any] = {
-    **{rule.__name__: rule for rule in (reshape, transpose, index, logical_not, pad, expand, dropout)},
+    **{
+        rule.__name__: rule
+        for rule in (reshape, transpose, index, logical_not, pad, expand, dropout)
+    },
     **dict.fromkeys(("add", "subtract", "multiply", "divide"), neutral),
     **dict.fromkeys(("where", "power", "maximum", "minimum"), as_numbers),
     **dict.fromkeys(("logical_or", "logical_and"), logical_or),
@@ -150,7 +153,10 @@ def absorb_padding(graph: Graph) -> None:
     for node, before in pairs(graph):
         is_bare = isinstance(node.piece, ref.Conv1d | ref.Conv2d) and not any(node.piece.padding)
         if is_bare and before.op == "pad":
-            margins, fill = before.options["margins"], (before.options["mode"], before.options["value"])
+            margins, fill = (
+                before.options["margins"],
+                (before.options["mode"], before.options["value"]),
+            )
             is_even = all(start == end >= 0 for start, end in margins)
             if is_even and fill == ("constant", 0) and not any(margins[0] + margins[1]):
                 node.piece = changed(node.piece, padding=sum(margins[2:], ()))
@@ -162,5 +168,9 @@ def pairs(graph: Graph) -> Iterator[tuple[Node, Node]]:
     """Each node with the one before it, where nothing else reads what passes between them."""
     users = graph.users()
     for node in graph.nodes:
-        if len(node.inputs) == len(node.reads) == 1 and len(users[x := node.inputs[0]]) == 1 and x.node:
+        if (
+            len(node.inputs) == len(node.reads) == 1
+            and len(users[x := node.inputs[0]]) == 1
+            and x.node
+        ):
             yield node, x.node

@@ -45,7 +45,12 @@ VARIANTS: dict[str, Spec] = {  # as the ports and converted models have them
     "GeneralConv1D": {},
     "GeneralConv2D": {},
 }
-OPERATIONS = {"Gelu": "gelu", "Silu": "silu", "HardSigmoid": "hard_sigmoid", "HardSilu": "hard_silu"}
+OPERATIONS = {
+    "Gelu": "gelu",
+    "Silu": "silu",
+    "HardSigmoid": "hard_sigmoid",
+    "HardSilu": "hard_silu",
+}
 OTHER_ACTIVATIONS = "hard_silu", "mish"
 EXTRAS = "_regularizer", "_constraint"
 
@@ -55,12 +60,16 @@ def is_whole(layer: Any) -> bool:
     if isinstance(layer, layers.TimeDistributed):
         return type(layer.layer) is layers.Dense and name_of(layer.layer.activation) == "linear"
     owner = next(kind for kind in type(layer).__mro__ if "call" in vars(kind))
-    return isinstance(layer, WHOLE) and (owner.__module__.startswith("keras.") or name_of(layer) in VARIANTS)
+    return isinstance(layer, WHOLE) and (
+        owner.__module__.startswith("keras.") or name_of(layer) in VARIANTS
+    )
 
 
 def is_known_activation(function: Any) -> bool:
     is_stock = getattr(function, "__module__", "").startswith("keras.src.activations")
-    return is_stock and (name_of(function) in OTHER_ACTIVATIONS or bool(read_activation(function, 2)[0]))
+    return is_stock and (
+        name_of(function) in OTHER_ACTIVATIONS or bool(read_activation(function, 2)[0])
+    )
 
 
 def activation(reader: "Reader", function: Any, x: tf.Tensor) -> Value:
@@ -73,7 +82,9 @@ def activation(reader: "Reader", function: Any, x: tf.Tensor) -> Value:
 def operation(reader: "Reader", operation: Any, x: tf.Tensor) -> Value:
     if (kind := OPERATIONS[name_of(operation)]) in OTHER_ACTIVATIONS:
         return reader.graph.elementwise(kind, reader.value(x))
-    return elementwise(reader, {"kind": kind, "approximate": getattr(operation, "approximate", False)}, x)
+    return elementwise(
+        reader, {"kind": kind, "approximate": getattr(operation, "approximate", False)}, x
+    )
 
 
 def elementwise(reader: "Reader", spec: Spec, x: tf.Tensor) -> Value:
@@ -83,7 +94,9 @@ def elementwise(reader: "Reader", spec: Spec, x: tf.Tensor) -> Value:
 
 def extras_of(layer: Any) -> dict[str, Any]:
     """Its regularizers and constraints, by the arguments that they were given as."""
-    layer = getattr(layer, "forward_layer", layer.layer if isinstance(layer, layers.TimeDistributed) else layer)
+    layer = getattr(
+        layer, "forward_layer", layer.layer if isinstance(layer, layers.TimeDistributed) else layer
+    )
     names = [*inspect.signature(type(layer)).parameters, "activity_regularizer"]
     found = {name: getattr(layer, name, None) for name in names if name.endswith(EXTRAS)}
     return {name: extra for name, extra in found.items() if extra is not None}
@@ -119,7 +132,9 @@ def weight(reader: "Reader", name: str, variable: Any) -> Value:
 def held(reader: "Reader", spec: Spec, variables: dict[str, Any]) -> tuple[Any, dict[str, str]]:
     """The piece, and the name of each of its weights. `spec` has their arrays."""
     variables = {role: variable for role, variable in variables.items() if variable is not None}
-    frozen = (role for role, v in variables.items() if not reader.trains(v) and "running" not in role)
+    frozen = (
+        role for role, v in variables.items() if not reader.trains(v) and "running" not in role
+    )
     names = {role: reader.variables[key_of(variable)][0] for role, variable in variables.items()}
     return from_spec(spec | {"frozen": tuple(frozen)}), names
 
@@ -139,7 +154,9 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
     if isinstance(layer, layers.GlobalAveragePooling1D):
         if mask is not None:
             return graph.masked_mean(x, reader.value(mask), layer.keepdims)
-        return graph.reduce("mean", x, 1 if layer.data_format == "channels_last" else 2, layer.keepdims)
+        return graph.reduce(
+            "mean", x, 1 if layer.data_format == "channels_last" else 2, layer.keepdims
+        )
     if isinstance(layer, layers.TimeDistributed):
         layer = layer.layer
     elif mask is not None and not isinstance(layer, layers.Dense):
@@ -158,7 +175,9 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
         if y.node.piece is piece:
             finish(reader, y.node, layer, names)
             is_frozen = isinstance(layer, layers.BatchNormalization) and not layer.trainable
-            y.node.active = bool(given.get("training")) and not (is_frozen or name_of(layer) == "FrozenBatchNorm")
+            y.node.active = bool(given.get("training")) and not (
+                is_frozen or name_of(layer) == "FrozenBatchNorm"
+            )
         if isinstance(layer, SEPARABLE):
             half = "depthwise" if "bias" not in variables else "pointwise"
             y.node.place = y.node.place._replace(name=f"{y.node.place.name}_{half}")
@@ -167,7 +186,9 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
     return graph.transpose(y, np.argsort(order).tolist())
 
 
-def specs(reader: "Reader", layer: Any, x: tf.Tensor, shape: Any) -> list[tuple[Spec, dict[str, Any]]]:
+def specs(
+    reader: "Reader", layer: Any, x: tf.Tensor, shape: Any
+) -> list[tuple[Spec, dict[str, Any]]]:
     """Each piece that a layer is, with its variables. `shape` is the input's, channels first."""
     if isinstance(layer, (*CONVOLUTIONS, *DEPTHWISE, *SEPARABLE)):
         return convolutions(reader, layer, shape)
@@ -185,7 +206,15 @@ def settings(reader: "Reader", layer: Any, x: tf.Tensor) -> Spec:
         if getattr(layer, "rms_scaling", False):
             raise Untranslatable("rms_scaling")
         axes = tuple(sorted(np.atleast_1d(layer.axis) % len(x.shape)))
-        return {"kind": "rms_norm" if is_rms else "layer_norm", "eps": layer.epsilon, "axes": tuple(map(int, axes))}
+        return {
+            "kind": "rms_norm" if is_rms else "layer_norm",
+            "eps": layer.epsilon,
+            "axes": tuple(map(int, axes)),
+        }
+    if isinstance(layer, layers.Embedding):
+        return {"kind": "embedding"}
+    if isinstance(layer, layers.GroupNormalization):
+        return {"kind": "group_norm", "eps": layer.epsilon, "groups": layer.groups}
     if isinstance(layer, layers.Softmax) and isinstance(layer.axis, int):
         return {"kind": "softmax", "axis": layer.axis}
     if isinstance(layer, layers.Dropout) and isinstance(layer, BY_CHANNEL):
@@ -213,7 +242,9 @@ def convolutions(reader: "Reader", layer: Any, shape: Any) -> list[tuple[Spec, d
     if is_transposed:
         spec |= transposed_margins(layer, shape)
 
-    def with_weights(spec: Spec, kernel: Any, by_channel: bool, **more: Any) -> tuple[Spec, dict[str, Any]]:
+    def with_weights(
+        spec: Spec, kernel: Any, by_channel: bool, **more: Any
+    ) -> tuple[Spec, dict[str, Any]]:
         numbers = reader.numbers(kernel)
         if by_channel:
             numbers, spec = numbers.reshape(*numbers.shape[:-2], 1, -1), spec | {"groups": shape[1]}
@@ -236,7 +267,9 @@ def transposed_margins(layer: Any, shape: Any) -> Spec:
     output = layer.compute_output_shape(tuple(shape[axis] for axis in order))
     lengths = [output[axis] for axis in (to_first(len(shape)) if is_last else order)][2:]
     margins, added = [], []
-    sizes = zip(shape[2:], lengths, layer.kernel_size, layer.strides, layer.dilation_rate, strict=True)
+    sizes = zip(
+        shape[2:], lengths, layer.kernel_size, layer.strides, layer.dilation_rate, strict=True
+    )
     for before, after, size, stride, gap in sizes:
         cropped = (before - 1) * stride + (size - 1) * gap + 1 - after
         start = max(cropped, 0) // 2 if layer.padding == "same" else 0

@@ -22,18 +22,26 @@ ELEMENTWISE = {
     **{name: name.lower() for name in ("Sin", "Cos")},
 }
 ACTIVATIONS = {"LogSoftmax": "log_softmax", "LeakyRelu": "leaky_relu"} | {
-    name: name.lower() for name in ("Relu", "Relu6", "Sigmoid", "Tanh", "Elu", "Selu", "Softplus", "Softmax")
+    name: name.lower()
+    for name in ("Relu", "Relu6", "Sigmoid", "Tanh", "Elu", "Selu", "Softplus", "Softmax")
 }
 REDUCTIONS = "Mean", "Sum", "Max", "Min", "Any", "All"
 
 
 def translate(reader: "Reader", operation: Any) -> Any:
-    graph, kind, inputs, option = reader.graph, operation.type, list(operation.inputs), operation.get_attr
+    graph, kind, inputs, option = (
+        reader.graph,
+        operation.type,
+        list(operation.inputs),
+        operation.get_attr,
+    )
     if kind == "ReadVariableOp" and reader.variable(inputs[0]):
         return weight(reader, *reader.variable(inputs[0]))
     if "Random" in kind:
         raise Untranslatable("random numbers that are not a Dropout layer's")
-    if not all(y.shape.is_fully_defined() for y in operation.outputs) or any(map(reader.variable, inputs)):
+    if not all(y.shape.is_fully_defined() for y in operation.outputs) or any(
+        map(reader.variable, inputs)
+    ):
         raise Untranslatable(describe(kind))
     shape = tuple(operation.outputs[0].shape)
     if kind in ELEMENTWISE and not (kind == "BiasAdd" and option("data_format") == b"NCHW"):
@@ -94,7 +102,9 @@ def translate(reader: "Reader", operation: Any) -> Any:
                 x = graph.elementwise("add", x, reader.value(other))
             return x
         case "SquaredDifference":
-            return graph.elementwise("square", graph.elementwise("subtract", x, reader.value(inputs[1])))
+            return graph.elementwise(
+                "square", graph.elementwise("subtract", x, reader.value(inputs[1]))
+            )
         case "Reciprocal":
             return graph.elementwise("divide", 1.0, x)
         case "Einsum":
@@ -102,7 +112,9 @@ def translate(reader: "Reader", operation: Any) -> Any:
         case "MatMul" | "BatchMatMulV2" | "BatchMatMulV3":
             flags = ("transpose_a", "transpose_b") if kind == "MatMul" else ("adj_x", "adj_y")
             factors = zip((x, reader.value(inputs[1])), map(option, flags), strict=True)
-            return graph.add("matmul", [graph.swap(v, -2, -1) if t else v for v, t in factors], shape)
+            return graph.add(
+                "matmul", [graph.swap(v, -2, -1) if t else v for v, t in factors], shape
+            )
         case "ResizeBilinear" if option("half_pixel_centers") or option("align_corners"):
             align = "corners" if option("align_corners") else "edges"
             first = graph.transpose(x, (0, 3, 1, 2))
@@ -121,8 +133,14 @@ def describe(kind: str) -> str:
 
 def slices(option: Any, starts: Any, stops: Any, steps: Any) -> list[Any]:
     key: list[Any] = []
-    for place, bounds in enumerate(zip(starts.tolist(), stops.tolist(), steps.tolist(), strict=True)):
-        flags = {n for n in ("ellipsis", "new_axis", "shrink_axis", "begin", "end") if option(f"{n}_mask") >> place & 1}
+    for place, bounds in enumerate(
+        zip(starts.tolist(), stops.tolist(), steps.tolist(), strict=True)
+    ):
+        flags = {
+            n
+            for n in ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+            if option(f"{n}_mask") >> place & 1
+        }
         start, stop, step = bounds
         if "ellipsis" in flags or "new_axis" in flags:
             key.append(... if "ellipsis" in flags else None)
@@ -131,5 +149,11 @@ def slices(option: Any, starts: Any, stops: Any, steps: Any) -> list[Any]:
         elif step < 0:
             raise Untranslatable("a slice that steps backwards: use flip")
         else:
-            key.append(slice(None if "begin" in flags else start or None, None if "end" in flags else stop, None if step == 1 else step))
+            key.append(
+                slice(
+                    None if "begin" in flags else start or None,
+                    None if "end" in flags else stop,
+                    None if step == 1 else step,
+                )
+            )
     return key

@@ -30,7 +30,9 @@ def first_max(x: Any, axis: int) -> Any:
 
 def resize_corners(x: Any, size: tuple[int, int]) -> Any:
     """Bilinear resizing with PyTorch's align_corners=True. Keras always aligns the outer edges."""
-    for equation, old, new in zip(("bhwc,hn->bnwc", "bhwc,wn->bhnc"), x.shape[1:3], size, strict=True):
+    for equation, old, new in zip(
+        ("bhwc,hn->bnwc", "bhwc,wn->bhnc"), x.shape[1:3], size, strict=True
+    ):
         distances = np.abs(np.arange(old)[:, None] - np.linspace(0, old - 1, new))
         x = ops.einsum(equation, x, np.maximum(1 - distances, 0).astype(x.dtype))
     return x

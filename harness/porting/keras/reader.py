@@ -18,7 +18,7 @@ from ...names import name_of
 from ...recording.keras.kernels import NodeKernel
 from ...recording.keras.models import call_model, key_of, layer_paths, own_variables, parts
 from ...recording.keras.tracing import replaced
-from ...recording.nests import flattened, found_in, mapped
+from ...recording.nests import found_in, mapped
 from ...recording.source_lines import users_line
 from ..graph import Graph, Place, Scope, Untranslatable, Value, dtype_of, substituted
 from . import layers, sequences
@@ -60,7 +60,9 @@ def title_of(model: Any) -> str:
 def value_like(tensor: tf.Tensor) -> Value:
     shape = tuple(size or 1 for size in tensor.shape) if tensor.shape.rank else ()
     is_number = tensor.dtype.is_numeric or tensor.dtype.is_bool
-    return Value(shape, dtype_of(np.empty(0, tensor.dtype.as_numpy_dtype)) if is_number else "float")
+    return Value(
+        shape, dtype_of(np.empty(0, tensor.dtype.as_numpy_dtype)) if is_number else "float"
+    )
 
 
 class Reader:
@@ -100,7 +102,11 @@ class Reader:
     def place(self) -> Place:
         if not self.stack or (layer := self.stack[-1]) is self.model:
             return Place(title=self.paths.get(self.model, ""))
-        outer = [each for each in self.stack if each is not self.model and parts(each) and not layers.is_whole(each)]
+        outer = [
+            each
+            for each in self.stack
+            if each is not self.model and parts(each) and not layers.is_whole(each)
+        ]
         scopes = tuple(Scope(f"{self.paths[each]}/", name_of(type(each))) for each in outer)
         name = "" if layer in outer else self.paths[layer]
         return Place(name, scopes, f"{self.paths[layer]} ({name_of(layer)})")
@@ -160,7 +166,9 @@ class Reader:
             elif count >= resume and self.reads_data(operation):
                 frames = ((f.filename, f.lineno) for f in reversed(list(operation.traceback)))
                 graph.place = place._replace(line=users_line(self.within_model(frames)))
-                self.note(partial(translate, self, operation), list(operation.inputs), operation.outputs)
+                self.note(
+                    partial(translate, self, operation), list(operation.inputs), operation.outputs
+                )
         graph.place = Place(title="the output")
         graph.outputs = substituted(output, self.leave)
         if self.with_gradients:
@@ -186,8 +194,10 @@ class Reader:
                 self.graph.refuse(f"it changes {name} as it runs")
         is_drawn = "Random" in operation.type or operation.type == "ReadVariableOp"
         has_data = any(tensor.ref() in self.values for tensor in operation.inputs)
-        return bool(operation.outputs) and operation.type not in SIZES and (
-            has_data or is_drawn or any(map(self.variable, operation.inputs))
+        return (
+            bool(operation.outputs)
+            and operation.type not in SIZES
+            and (has_data or is_drawn or any(map(self.variable, operation.inputs)))
         )
 
     def variable(self, handle: tf.Tensor) -> Any:
@@ -205,7 +215,7 @@ class Reader:
         """What cannot be read is refused only if an output needs it."""
         tensors = list(found_in(result, tf.Tensor))
         try:
-            values = list(flattened(read()).values())
+            values = list(found_in(read(), Value))
         except Untranslatable as error:
             earlier = [self.values.get(t.ref()) for t in found_in(arguments, tf.Tensor)]
             made = list(map(value_like, tensors))

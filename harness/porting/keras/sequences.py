@@ -31,7 +31,10 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
     ways = [layer.forward_layer, layer.backward_layer] if is_double else [layer]
     (spec, variables), *others = (cell_spec(reader, way) for way in ways)
     for other, _ in others:
-        if any(np.shape(spec[name]) != np.shape(other.get(name)) for name in spec) or spec["kind"] != other["kind"]:
+        if (
+            any(np.shape(spec[name]) != np.shape(other.get(name)) for name in spec)
+            or spec["kind"] != other["kind"]
+        ):
             raise Untranslatable("two directions that are different layers")
         spec |= {role: np.stack([spec[role], other[role]]) for role in variables}
     piece, names = held(reader, spec | {"bidirectional": is_double}, variables)
@@ -53,7 +56,9 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
     if len(halves) > 1 and merge == "concat":
         y = graph.concatenate(halves, -1)
     elif merge in MERGES:
-        y = graph.elementwise("divide", graph.elementwise(MERGES[merge], *halves), 2 if merge == "ave" else 1)
+        y = graph.elementwise(
+            "divide", graph.elementwise(MERGES[merge], *halves), 2 if merge == "ave" else 1
+        )
     return [y, *node.outputs[1:]] if layer.return_state else y
 
 
@@ -65,7 +70,9 @@ def cell_spec(reader: "Reader", layer: Any) -> tuple[Spec, dict[str, Any]]:
         raise Untranslatable("stateful=True")
     for name in ("dropout", "recurrent_dropout") if reader.with_gradients else ():
         if getattr(cell, name, 0):
-            raise Untranslatable(f"its {name}, one mask for all steps; training=False leaves it out")
+            raise Untranslatable(
+                f"its {name}, one mask for all steps; training=False leaves it out"
+            )
     activation = name_of(getattr(cell, "activation", "tanh"))
     gate = name_of(getattr(cell, "recurrent_activation", "sigmoid"))
     if activation not in (("tanh", "relu") if kind == "rnn" else ("tanh",)) or gate != "sigmoid":
@@ -77,9 +84,15 @@ def cell_spec(reader: "Reader", layer: Any) -> tuple[Spec, dict[str, Any]]:
     if "bias" in spec and spec["bias"].ndim == 2:
         spec["bias"], spec["recurrent_bias"] = spec["bias"].T
         variables["recurrent_bias"] = cell.bias
-    spec |= {"kind": kind, "activation": activation, "gate_order": getattr(cell, "gate_order", "zrn")}
+    spec |= {
+        "kind": kind,
+        "activation": activation,
+        "gate_order": getattr(cell, "gate_order", "zrn"),
+    }
     spec |= {"reset_after": getattr(cell, "reset_after", True)}
-    return spec | {"padded_output": "zeros" if layer.zero_output_for_mask else "previous"}, variables
+    return spec | {
+        "padded_output": "zeros" if layer.zero_output_for_mask else "previous"
+    }, variables
 
 
 def attention(reader: "Reader", layer: Any, given: dict[str, Any]) -> Value:
@@ -102,7 +115,9 @@ def attention(reader: "Reader", layer: Any, given: dict[str, Any]) -> Value:
         spec["bias"] = np.concatenate([reader.numbers(each.bias).ravel() for each in dense])
         spec["output_bias"] = reader.numbers(output.bias)
     variables = {"weight": dense[0].kernel, "bias": dense[0].bias}
-    piece, names = held(reader, spec, variables | {"output_weight": output.kernel, "output_bias": output.bias})
+    piece, names = held(
+        reader, spec, variables | {"output_weight": output.kernel, "output_bias": output.bias}
+    )
     masks = [reader.value(given.get(name)) for name in ("value_mask", "key_mask")]
     masks = [graph.cast(mask, "bool") for mask in dict.fromkeys(masks) if mask is not None]
     keys = graph.elementwise("logical_and", *masks) if len(masks) > 1 else next(iter(masks), None)

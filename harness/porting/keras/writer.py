@@ -38,11 +38,21 @@ class KerasWriter(LayerWriter):
         self.taken.add(name := unused(snake_case(title), self.taken))
         return name
 
-    def body(self, lines: list[Line], names: dict[Value, str], outputs: Any, block: Any) -> list[str]:
+    def body(
+        self, lines: list[Line], names: dict[Value, str], outputs: Any, block: Any
+    ) -> list[str]:
         """A layer that is called twice, or changed once it is built, is kept in a variable."""
-        taken, kept = {*self.taken, *names.values(), *(block.parameters if block else ()), "x", "y", "z"}, {}
+        taken, kept = (
+            {*self.taken, *names.values(), *(block.parameters if block else ()), "x", "y", "z"},
+            {},
+        )
         for line in lines:
-            if line.layer and line.layer.is_shared and line.layer not in kept and not self.is_function(line.layer):
+            if (
+                line.layer
+                and line.layer.is_shared
+                and line.layer not in kept
+                and not self.is_function(line.layer)
+            ):
                 kept[line.layer] = unused(identifier(line.layer.name), taken)
                 taken.add(kept[line.layer])
 
@@ -55,13 +65,21 @@ class KerasWriter(LayerWriter):
             if line.layer is None:
                 return filled(line.code, reads)
             if not self.is_function(line.layer):
-                return filled(line.code, reads | {"_layer": kept.get(line.layer) or line.layer.call(after=naming(line.layer))})
+                return filled(
+                    line.code,
+                    reads
+                    | {"_layer": kept.get(line.layer) or line.layer.call(after=naming(line.layer))},
+                )
             call = line.layer.call(list(reads), naming(line.layer))
             return filled(line.code.replace(f"_layer({', '.join(reads)})", call), reads)
 
         texts = [f"{name} = {layer.call(after=naming(layer))}" for layer, name in kept.items()]
-        texts += statements(lines, names, outputs, taken, expression, lambda line, _: line.layer is None)
-        return texts + [filled(code, {"_layer": name}) for layer, name in kept.items() for code in layer.after]
+        texts += statements(
+            lines, names, outputs, taken, expression, lambda line, _: line.layer is None
+        )
+        return texts + [
+            filled(code, {"_layer": name}) for layer, name in kept.items() for code in layer.after
+        ]
 
     def is_function(self, layer: Layer) -> bool:
         return layer.block is not None or layer.kind == "learned"
@@ -74,26 +92,34 @@ class KerasWriter(LayerWriter):
 
     def model_function(self, lines: list[Line]) -> str:
         names, body, inputs = self.input_names("inputs"), [], self.graph.inputs
-        for key, (x, name) in zip(inputs if isinstance(inputs, dict) else names, names.items(), strict=True):
+        for key, (x, name) in zip(
+            inputs if isinstance(inputs, dict) else names, names.items(), strict=True
+        ):
             shape = tuple(None if isinstance(size, Free) else size for size in x.shape)
             arguments = [str(shape[1:]) if shape[:1] == (None,) else f"batch_shape={shape}"]
             if (dtype := self.dtype_name(x.dtype)) != "float32":
                 arguments.append(f"dtype={dtype!r}")
             if len(names) > 1 or isinstance(inputs, dict):
-                arguments.append(f"name={unused(plain_name(key) if isinstance(key, str) else name, self.layers)!r}")
+                arguments.append(
+                    f"name={unused(plain_name(key) if isinstance(key, str) else name, self.layers)!r}"
+                )
             body.append(f"{name} = keras.Input({', '.join(arguments)})")
         given = nest_text(list(inputs) if isinstance(inputs, tuple) else inputs, names)
         self.taken |= set(names.values())
         body += self.body(lines, names, [*self.outputs, *self.inputs], None)
         title = unused(snake_case(self.graph.title), self.layers)
-        body.append(f"return keras.Model({given}, {nest_text(self.graph.outputs, names)}, name={title!r})")
+        body.append(
+            f"return keras.Model({given}, {nest_text(self.graph.outputs, names)}, name={title!r})"
+        )
         return "\n".join(suite("def build_model() -> keras.Model:", body))
 
     def build(self, module: Any) -> Any:
         model = module.build_model()
         built = {layer.name: layer for layer in model.layers}
         for name, layer in self.layers.items():
-            for weight, array in zip(built[name].weights if layer.arrays else (), layer.arrays, strict=True):
+            for weight, array in zip(
+                built[name].weights if layer.arrays else (), layer.arrays, strict=True
+            ):
                 weight.assign(array.reshape(weight.shape).astype(weight.dtype))
         return model
 

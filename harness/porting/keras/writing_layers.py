@@ -30,8 +30,14 @@ DEPTHWISE = {3: layers.DepthwiseConv1D, 4: layers.DepthwiseConv2D}
 class LayerWriter(OperationWriter):
     def layer_of(self, built: Any, kind: type | None = None, **changes: Any) -> Layer:
         kind, extras = kind or type(built), self.node.extras if built.weights else {}
-        if not self.training and not self.builder.is_builtin(kind.__new__(kind)) and self.dtype == "float32":
-            raise Untranslatable("no stock layer does this; with training=True the source defines one")
+        if (
+            not self.training
+            and not self.builder.is_builtin(kind.__new__(kind))
+            and self.dtype == "float32"
+        ):
+            raise Untranslatable(
+                "no stock layer does this; with training=True the source defines one"
+            )
         for name, extra in extras.items():
             if not self.builder.is_builtin(extra):
                 raise Untranslatable(f"its {name}, which is not one of Keras' own")
@@ -56,9 +62,14 @@ class LayerWriter(OperationWriter):
             sizes = x.shape[-len(piece.axes) :]
             shape = (1, 1, *sizes) if len(sizes) == 3 else (1, *sizes)  # which is no image
             changes["axis"] = list(piece.axes) if len(sizes) > 1 else -1
-        is_fixed = node.op == "batch_norm" and set(piece.frozen) >= piece.arrays().keys() & {"weight", "bias"}
+        is_fixed = node.op == "batch_norm" and set(piece.frozen) >= piece.arrays().keys() & {
+            "weight",
+            "bias",
+        }
         if is_fixed and (piece.trains_on == "running" or (piece.frozen and not self.training)):
-            piece = changed(piece, trains_on="batch", running_variance="biased", momentum=float(piece.momentum))
+            piece = changed(
+                piece, trains_on="batch", running_variance="biased", momentum=float(piece.momentum)
+            )
             changes["trainable"], piece.frozen = False, ()
         self.call_parts(node, x, self.spec(piece, shape), changes)
 
@@ -66,10 +77,15 @@ class LayerWriter(OperationWriter):
         """A port may need padding before a layer, or cropping after it."""
         parts = self.spelling.parts_of(self.builder.layer(spec, self.dtype))
         for built in parts:
-            targets, is_main = node.outputs if built is parts[-1] else [Value(())], len(parts) == 1 or built.weights
+            targets, is_main = (
+                node.outputs if built is parts[-1] else [Value(())],
+                len(parts) == 1 or built.weights,
+            )
             word = snake_case(name_of(built))
             if not is_main and "Pool" not in name_of(built):
-                layer = self.named(self.layer_of(built), word, "_crop" if "Crop" in name_of(built) else "_pad")
+                layer = self.named(
+                    self.layer_of(built), word, "_crop" if "Crop" in name_of(built) else "_pad"
+                )
                 x = self.line("_layer(_0)", [x], targets, layer)
                 continue
             kind = self.stock_kind(built, spec, changes)
@@ -77,8 +93,12 @@ class LayerWriter(OperationWriter):
                 targets = self.fold_activation(node, changes)
             if spec.get("padding") == "same" and hasattr(built, "padding") and len(parts) == 1:
                 changes["padding"] = "same"
-            layer = self.own(self.layer_of(built, kind, **changes), node.op if len(parts) == 1 else word)
-            x = self.line("_layer(_0, training=True)" if node.active else "_layer(_0)", [x], targets, layer)
+            layer = self.own(
+                self.layer_of(built, kind, **changes), node.op if len(parts) == 1 else word
+            )
+            x = self.line(
+                "_layer(_0, training=True)" if node.active else "_layer(_0)", [x], targets, layer
+            )
 
     def stock_kind(self, built: Any, spec: Spec, changes: dict[str, Any]) -> type:
         if spec["kind"] not in ("conv1d", "conv2d"):
@@ -96,8 +116,15 @@ class LayerWriter(OperationWriter):
         [user, *others] = self.users[node.output]
         is_own = user is not None and user.place.title == node.place.title
         is_penalized = "activity_regularizer" in node.extras
-        is_shared = any(other is not node and other.weights == node.weights for other in self.graph.nodes)
-        if user and not others and self.has_name(user) and (is_own or not (is_penalized or is_shared)):
+        is_shared = any(
+            other is not node and other.weights == node.weights for other in self.graph.nodes
+        )
+        if (
+            user
+            and not others
+            and self.has_name(user)
+            and (is_own or not (is_penalized or is_shared))
+        ):
             changes["activation"] = user.op
             self.done.add(user)
             return user.outputs
@@ -142,12 +169,17 @@ class LayerWriter(OperationWriter):
             layer = self.stock(kind, "dropout", ("rate", node.piece.rate), **layout)
         else:
             layer = self.stock("Dropout", "dropout", ("rate", node.piece.rate))
-        self.line("_layer(_0, training=True)" if node.active else "_layer(_0)", node.inputs, layer=layer)
+        self.line(
+            "_layer(_0, training=True)" if node.active else "_layer(_0)", node.inputs, layer=layer
+        )
 
     def write_max_pool2d(self, node: Node) -> None:
         [x], piece = node.inputs, node.piece
         spec = self.spec(piece, [x.shape[axis] for axis in to_first(x.rank)])
-        is_max, margins = isinstance(piece, ref.MaxPool), ((0, 0), *ref.windows.by_axis(spec["margins"]), (0, 0))
+        is_max, margins = (
+            isinstance(piece, ref.MaxPool),
+            ((0, 0), *ref.windows.by_axis(spec["margins"]), (0, 0)),
+        )
         is_stock = piece.pad_value == -math.inf if is_max else not piece.count_padding
         if not any(spec["margins"]) or (spec["padding"] == "same" and is_stock):
             self.call_parts(node, x, spec, {})
@@ -194,7 +226,9 @@ class LayerWriter(OperationWriter):
         x, mask, *state = node.inputs
         piece = self.with_one_bias(with_gates(node.piece, "zrn"))
         targets, changes = self.recurrent_outputs(node)
-        piece = changed(piece, masked=mask is not None, returns="all" if self.users[node.output] else "last")
+        piece = changed(
+            piece, masked=mask is not None, returns="all" if self.users[node.output] else "last"
+        )
         built = self.builder.layer(self.spec(piece, x.shape) | {"shared_mask": True}, self.dtype)
         if piece.bidirectional:
             inner = self.layer_of(built.forward_layer, zero_output_for_mask=False, **changes)
@@ -204,16 +238,27 @@ class LayerWriter(OperationWriter):
             layer.arguments["layer"] = inner.call()
         else:
             layer = self.layer_of(built, **changes)
-        arguments = ["_0", *(["mask=_1"] if mask else []), *([f"initial_state=[{listing(state, 2)}]"] if state else [])]
+        arguments = [
+            "_0",
+            *(["mask=_1"] if mask else []),
+            *([f"initial_state=[{listing(state, 2)}]"] if state else []),
+        ]
         self.line(f"_layer({', '.join(arguments)})", node.inputs, targets, self.own(layer, node.op))
 
     def with_one_bias(self, piece: Any) -> Any:
         """Two biases are as their sum, unless both train: their sum then moves twice as fast."""
         both_train = {"bias", "recurrent_bias"} <= set(piece.trainable())
-        if piece.recurrent_bias is None or getattr(piece, "reset_after", False) or (both_train and self.training):
+        if (
+            piece.recurrent_bias is None
+            or getattr(piece, "reset_after", False)
+            or (both_train and self.training)
+        ):
             return piece
         trains = {"bias", "recurrent_bias"} & set(piece.trainable())
-        frozen = (*(name for name in piece.frozen if "bias" not in name), *([] if trains else ["bias"]))
+        frozen = (
+            *(name for name in piece.frozen if "bias" not in name),
+            *([] if trains else ["bias"]),
+        )
         bias = piece.recurrent_bias + (0 if piece.bias is None else piece.bias)
         return changed(piece, bias=bias, recurrent_bias=None, frozen=frozen)
 
@@ -237,7 +282,11 @@ class LayerWriter(OperationWriter):
         if rate and not isinstance(built, layers.MultiHeadAttention):
             raise Untranslatable("dropout in attention that needs a class of its own")
         arguments = ["_0", "_2", *(["_1"] if key is not value else [])]
-        masks = zip((keys, pairs, queries), ("ops.expand_dims(_3, 1)", "_4", "ops.expand_dims(_5, 2)"), strict=True)
+        masks = zip(
+            (keys, pairs, queries),
+            ("ops.expand_dims(_3, 1)", "_4", "ops.expand_dims(_5, 2)"),
+            strict=True,
+        )
         if codes := [code for mask, code in masks if mask]:
             arguments.append(f"attention_mask={' & '.join(codes)}")
         arguments += ["use_causal_mask=True"] if node.piece.causal else []

@@ -126,12 +126,16 @@ def embedding(
     if max_norm is not None or (scale_grad_by_freq and reader.with_gradients):
         raise Untranslatable("an embedding with max_norm or scale_grad_by_freq")
     if padding_idx not in (None, 0) and weight.requires_grad and reader.with_gradients:
-        raise Untranslatable(f"padding_idx={padding_idx}, where only 0 can be carried into training")
+        raise Untranslatable(
+            f"padding_idx={padding_idx}, where only 0 can be carried into training"
+        )
     spec = {"kind": "embedding", "weight": weight, "trains_padding": padding_idx != 0}
     return layer(reader, spec, input, result)
 
 
-def recurrent(reader: "Reader", name: str, x: Tensor, start: Any, weights: Any, *settings: Any) -> Any:
+def recurrent(
+    reader: "Reader", name: str, x: Tensor, start: Any, weights: Any, *settings: Any
+) -> Any:
     if not isinstance(weights, list | tuple) or isinstance(settings[0], list):
         raise Untranslatable("a recurrent layer on a PackedSequence")
     has_biases, depth, rate, is_training, bidirectional, batch_first = settings
@@ -153,7 +157,9 @@ def recurrent(reader: "Reader", name: str, x: Tensor, start: Any, weights: Any, 
         piece, names = with_arrays(reader, spec)
         rows = range(level * directions, (level + 1) * directions)
         state = [graph.along(each, 0, row) for row in rows for each in starts]
-        node = named(graph.recurrent(piece, y, None, state), names, f".l{level}" if depth > 1 else "")
+        node = named(
+            graph.recurrent(piece, y, None, state), names, f".l{level}" if depth > 1 else ""
+        )
         y, last = node.output, last + node.outputs[1:]
     states = [graph.stack(last[n :: len(starts)], 0) for n in range(len(starts))]
     return [y if batch_first else graph.swap(y, 0, 1), *states]
@@ -162,8 +168,13 @@ def recurrent(reader: "Reader", name: str, x: Tensor, start: Any, weights: Any, 
 def attention(reader: "Reader", query: Tensor, key: Tensor, value: Tensor, **given: Any) -> Any:
     graph = reader.graph
     unusual = ["bias_k", "add_zero_attn", "use_separate_proj_weight", "static_k", "static_v"]
-    if any(given[name] is not None and given[name] is not False for name in unusual) or query.ndim != 3:
-        raise Untranslatable("attention with kdim, vdim, add_bias_kv, add_zero_attn or no batch axis")
+    if (
+        any(given[name] is not None and given[name] is not False for name in unusual)
+        or query.ndim != 3
+    ):
+        raise Untranslatable(
+            "attention with kdim, vdim, add_bias_kv, add_zero_attn or no batch axis"
+        )
     causal, pairs = is_causal(reader, given["attn_mask"]), None
     if given["attn_mask"] is not None and not causal:
         if given["attn_mask"].ndim != 2:

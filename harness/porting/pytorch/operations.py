@@ -21,8 +21,25 @@ if TYPE_CHECKING:
     from .reader import Reader
 
 # These take only their shape and dtype from their argument.
-CREATORS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor"}
-RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as"}
+CREATORS = {
+    "zeros_like",
+    "ones_like",
+    "full_like",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "new_tensor",
+}
+RESHAPES = {
+    "view",
+    "reshape",
+    "flatten",
+    "unflatten",
+    "squeeze",
+    "unsqueeze",
+    "view_as",
+    "reshape_as",
+}
 CASTS = {"to", "float", "double", "long", "int", "bool", "type", "type_as"}
 COPIES = {"contiguous", "clone", "cpu", "requires_grad", "positive"}
 NAMES = {
@@ -172,7 +189,9 @@ def cumsum(graph: Graph, x: Value, dim: int) -> Value:
     return graph.add("cumsum", [x], x.shape, axis=dim % x.rank)
 
 
-def reduction(function: str, graph: Graph, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+def reduction(
+    function: str, graph: Graph, x: Value, dim: Any = None, keepdim: bool = False
+) -> Value:
     return graph.reduce(function, x, dim, keepdim)
 
 
@@ -193,10 +212,18 @@ def largest(graph: Graph, x: Value, dim: Any = None, keepdim: bool = False) -> A
 
 @reads("var")
 def var(
-    graph: Graph, x: Value, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: Any = None
+    graph: Graph,
+    x: Value,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: Any = None,
 ) -> Value:
     y = graph.reduce("var", x, dim, keepdim)
-    count, lost = math.prod(x.shape) // math.prod(y.shape), int(unbiased) if correction is None else correction
+    count, lost = (
+        math.prod(x.shape) // math.prod(y.shape),
+        int(unbiased) if correction is None else correction,
+    )
     return graph.elementwise("multiply", y, count / (count - lost))
 
 
@@ -206,7 +233,9 @@ def std(graph: Graph, *args: Any, **kwargs: Any) -> Value:
 
 
 @reads("normalize")
-def normalize(graph: Graph, x: Value, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: Any = None) -> Value:
+def normalize(
+    graph: Graph, x: Value, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: Any = None
+) -> Value:
     if p != 2:
         raise Untranslatable(f"normalize with p={p}")
     squares = graph.reduce("sum", graph.elementwise("square", x), dim, True)
@@ -283,10 +312,14 @@ def pad(graph: Graph, x: Value, pad: Any, mode: str = "constant", value: Any = N
 def pixel_shuffle(graph: Graph, x: Value, upscale_factor: int) -> Value:
     batch, channels, height, width = x.shape
     n = upscale_factor
-    return graph.layer(ref.PixelShuffle(n), x, (batch, channels // n**2, height * n, width * n)).output
+    return graph.layer(
+        ref.PixelShuffle(n), x, (batch, channels // n**2, height * n, width * n)
+    ).output
 
 
-def interpolate(graph: Graph, shape: tuple[int, ...], x: Value, mode: str = "nearest", **given: Any) -> Value:
+def interpolate(
+    graph: Graph, shape: tuple[int, ...], x: Value, mode: str = "nearest", **given: Any
+) -> Value:
     factors = np.divide(shape[2:], x.shape[2:])
     asked = given.get("scale_factor")
     is_plain = asked is None or (np.asarray(asked) == factors).all()
@@ -312,7 +345,9 @@ def scaled_dot_product_attention(
     scale: float | None = None,
 ) -> Value:
     scores = matmul(graph, query, graph.swap(key, -2, -1))
-    scores = graph.elementwise("multiply", scores, query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = graph.elementwise(
+        "multiply", scores, query.shape[-1] ** -0.5 if scale is None else scale
+    )
     if is_causal:
         attn_mask = graph.node("causal_mask", [scores], [Value(scores.shape, "bool")]).output
     if attn_mask is not None and attn_mask.dtype == "bool":

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ...names import name_of
-from ...recording.nests import arguments_for, flattened, found_in, mapped
+from ...recording.nests import arguments_for, found_in, mapped
 from ...recording.pytorch.hooks import gradient_hooks
 from ...recording.pytorch.snapshot import uncompiled
 from ...recording.source_lines import is_users
@@ -28,7 +28,10 @@ READ_OUTS |= {"allclose", "is_nonzero", "contains"}
 def trace(side: Any, with_gradients: bool, x: Any, training: bool) -> Graph:
     model = side.model
     graph = Graph("torch", "Model" if type(model) is nn.Sequential else name_of(type(model)))
-    graph.rests = not any(part.training for part in model.modules() if not list(part.children())) or not model.training
+    graph.rests = (
+        not any(part.training for part in model.modules() if not list(part.children()))
+        or not model.training
+    )
     with side.borrower.borrowed(), uncompiled():
         side.set_mode(training)
         reader = Reader(graph, side.tensors(), with_gradients)
@@ -67,7 +70,9 @@ class Reader(TorchFunctionMode):
     def __init__(self, graph: Graph, tensors: dict[str, Tensor], with_gradients: bool) -> None:
         super().__init__()
         self.graph, self.with_gradients = graph, with_gradients
-        self.names = {tensor: name for name, tensor in tensors.items() if tensor.is_floating_point()}
+        self.names = {
+            tensor: name for name, tensor in tensors.items() if tensor.is_floating_point()
+        }
         self.values: dict[Tensor, Value] = {}  # of the tensors that come from inputs or weights
         self.stack: list[tuple[str, nn.Module]] = []
         self.sealed = 0  # inside a layer that is read whole
@@ -121,7 +126,9 @@ class Reader(TorchFunctionMode):
         for hooks in held:
             for hook in filter(callable, hooks.values() if isinstance(hooks, dict) else ()):
                 hook = getattr(hook, "hook", getattr(hook, "func", hook))
-                code = getattr(hook, "__code__", None) or getattr(type(hook).__call__, "__code__", hook)
+                code = getattr(hook, "__code__", None) or getattr(
+                    type(hook).__call__, "__code__", hook
+                )
                 line = f"{code.co_filename}:{code.co_firstlineno}" if inspect.iscode(code) else ""
                 title = f"{path or 'the model'} ({name_of(module)})"
                 self.hooks[code] = Place(name_of(hook), (), title, line), []
@@ -151,7 +158,11 @@ class Reader(TorchFunctionMode):
         is_layer = not list(module.children()) or isinstance(module, nn.MultiheadAttention)
         outer = self.stack[1:-1] if is_layer else self.stack[1:]
         scopes = tuple(Scope(f"{own}.", name_of(part)) for own, part in outer)
-        lines = (f"{f.f_code.co_filename}:{f.f_lineno}" for f in frames() if is_users(f.f_code.co_filename))
+        lines = (
+            f"{f.f_code.co_filename}:{f.f_lineno}"
+            for f in frames()
+            if is_users(f.f_code.co_filename)
+        )
         title = f"{path} ({name_of(module)})" if path else name_of(module)
         return Place(path if is_layer else "", scopes, title, next(lines, ""))
 
@@ -177,7 +188,10 @@ class Reader(TorchFunctionMode):
         return result
 
     def read(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
-        if any(f.f_code is torch.autograd.Function.apply.__code__ for f in frames()) and self.with_gradients:
+        if (
+            any(f.f_code is torch.autograd.Function.apply.__code__ for f in frames())
+            and self.with_gradients
+        ):
             raise Untranslatable("a torch.autograd.Function, with a backward pass of its own")
         is_in_place = name.startswith(("__i", "__set")) or name == name.strip("_") + "_"
         if is_in_place and result is args[0] and self.is_kept(result):
@@ -199,7 +213,7 @@ class Reader(TorchFunctionMode):
         graph, start = self.graph, len(self.graph.nodes)
         graph.place, tensors = self.place(), list(found_in(result, Tensor))
         try:
-            values = list(flattened(read()).values())
+            values = list(found_in(read(), Value))
         except Untranslatable as error:
             made = list(map(value_like, tensors))
             earlier = [self.values[t] for t in found_in(arguments, Tensor) if t in self.values]

@@ -74,9 +74,21 @@ class PyTorchWriter(LayerWriter):
 
     def is_chain(self) -> bool:
         values = [self.graph.inputs, *(line.targets[0] for line in self.lines)]
-        return values[-1] is self.graph.outputs and not self.graph.is_pinned and all(
-            line.reads == [x] and (line.as_layer or (line.code == "_layer(_0)" and len(line.targets) == 1 and not line.layer.is_shared))  # type: ignore[union-attr]
-            for x, line in zip(values, self.lines, strict=False)
+        return (
+            values[-1] is self.graph.outputs
+            and not self.graph.is_pinned
+            and all(
+                line.reads == [x]
+                and (
+                    line.as_layer
+                    or (
+                        line.code == "_layer(_0)"
+                        and len(line.targets) == 1
+                        and not line.layer.is_shared
+                    )
+                )  # type: ignore[union-attr]
+                for x, line in zip(values, self.lines, strict=False)
+            )
         )
 
     def chain(self) -> list[str]:
@@ -94,7 +106,9 @@ class PyTorchWriter(LayerWriter):
         ]
         return [f"model = {model}", *after, "return model"] if after else [f"return {model}"]
 
-    def class_text(self, block: Block, layers: dict[Layer, str], start: list[str], forward: Any) -> str:
+    def class_text(
+        self, block: Block, layers: dict[Layer, str], start: list[str], forward: Any
+    ) -> str:
         body = ["super().__init__()"]
         for layer, name in layers.items():
             body.append(f"self.{name} = {layer.call()}")
@@ -105,11 +119,19 @@ class PyTorchWriter(LayerWriter):
 
     def body(self, block: Block, layers: dict[Layer, str], names: dict[Value, str]) -> list[str]:
         def expression(line: Line, reads: dict[str, str]) -> str:
-            return filled(line.code, reads | ({"_layer": f"self.{layers[line.layer]}"} if line.layer else {}))
+            return filled(
+                line.code, reads | ({"_layer": f"self.{layers[line.layer]}"} if line.layer else {})
+            )
 
         def joins(line: Line, following: Line) -> bool:
             is_norm = following.layer is not None and "Norm" in following.layer.kind
-            return line.layer is None and line.as_layer is None or following.layer is None or is_norm or not line.reads
+            return (
+                line.layer is None
+                and line.as_layer is None
+                or following.layer is None
+                or is_norm
+                or not line.reads
+            )
 
         return statements(block.lines, names, block.outputs, self.taken, expression, joins)
 
@@ -117,7 +139,9 @@ class PyTorchWriter(LayerWriter):
         layers, names = attributes(layers_of(block.lines), block.prefix), self.block_inputs(block)
         head = f"def forward({', '.join(['self', *names.values()])}):"
         body = self.body(block, layers, names)
-        return self.class_text(block, layers, [], (head, returning(body, ", ".join(names[y] for y in block.outputs))))
+        return self.class_text(
+            block, layers, [], (head, returning(body, ", ".join(names[y] for y in block.outputs)))
+        )
 
     def model_class(self, title: str, lines: list[Line]) -> str:
         block, inputs = Block(title, self.inputs, lines, self.outputs), self.graph.inputs
@@ -130,11 +154,17 @@ class PyTorchWriter(LayerWriter):
             axes = [axis for axis, size in enumerate(x.shape) if not isinstance(size, Free)]
             if axes:
                 sizes = " or ".join(f"{name}.shape[{axis}] != {x.shape[axis]}" for axis in axes)
-                start += [f"if {sizes}:", f"    raise ValueError(\"{name} must have the sizes that it was converted with\")"]
+                start += [
+                    f"if {sizes}:",
+                    f'    raise ValueError("{name} must have the sizes that it was converted with")',
+                ]
         body = start + self.body(block, self.names, names)
         result = nest_text(self.graph.outputs, names)
         forward = f"def forward({', '.join(['self', *parameters])}):", returning(body, result)
-        ties = [f"self.{self.names[a]}.{role} = self.{self.names[b]}.{its}" for a, role, b, its in self.ties]
+        ties = [
+            f"self.{self.names[a]}.{role} = self.{self.names[b]}.{its}"
+            for a, role, b, its in self.ties
+        ]
         return self.class_text(block, self.names, ties, forward)
 
     def build(self, module: Any) -> nn.Module:

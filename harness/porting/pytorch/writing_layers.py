@@ -18,7 +18,10 @@ from .writing_operations import OperationWriter
 
 OWN = {"kink": "left", "threshold": 20.0, "running_variance": "unbiased"}
 FUNCTIONS = {  # of the layers that `forward` reads better without
-    **{f"nn.{name}": f"F.{name.lower()}" for name in ("ReLU", "ReLU6", "ELU", "SELU", "GELU", "SiLU")},
+    **{
+        f"nn.{name}": f"F.{name.lower()}"
+        for name in ("ReLU", "ReLU6", "ELU", "SELU", "GELU", "SiLU")
+    },
     **{f"nn.{name}": f"F.{name.lower()}" for name in ("Softplus", "Hardsigmoid", "Softmax")},
     **{"nn.Sigmoid": "torch.sigmoid", "nn.Tanh": "torch.tanh"},
     **{"nn.LeakyReLU": "F.leaky_relu", "nn.LogSoftmax": "F.log_softmax"},
@@ -28,7 +31,9 @@ FUNCTIONS = {  # of the layers that `forward` reads better without
 class LayerWriter(OperationWriter):
     def write(self, node: Node) -> None:
         for name in node.extras:
-            what = f"its {name}, which a PyTorch layer has no place for; training=False leaves it out"
+            what = (
+                f"its {name}, which a PyTorch layer has no place for; training=False leaves it out"
+            )
             self.graph.refusals.append(node.place.refusal(what))
         super().write(node)
 
@@ -63,12 +68,16 @@ class LayerWriter(OperationWriter):
     def piece(self, node: Node) -> None:
         [x], piece = node.inputs, self.settled(node, **OWN)
         shape = x.shape
-        is_same = getattr(piece, "padding", None) == "same" and not isinstance(piece, ref.TransposedConvolution)
+        is_same = getattr(piece, "padding", None) == "same" and not isinstance(
+            piece, ref.TransposedConvolution
+        )
         if is_same and any_free(shape[2:]) and max(piece.geometry()[1]) > 1:
             if isinstance(piece, ref.AvgPool):
                 raise NeedsSizes('average pooling with "same" padding and a stride')
             value = ", _1" if isinstance(piece, ref.MaxPool) else ""
-            code = f"{self.borrow(parts.pad_same)}(_0, {piece.span()}, {piece.geometry()[1]}{value})"
+            code = (
+                f"{self.borrow(parts.pad_same)}(_0, {piece.span()}, {piece.geometry()[1]}{value})"
+            )
             x = self.step(code, [x, getattr(piece, "pad_value", 0)])
             piece = changed(piece, padding=(0, 0) * len(shape[2:]))
         if node.op == "dropout" and node.active:
@@ -81,7 +90,10 @@ class LayerWriter(OperationWriter):
         for built in modules:
             if isinstance(getattr(piece, "momentum", 0), ports.Cumulative):
                 built.num_batches_tracked.fill_(piece.momentum.batches)
-            targets, layer = node.outputs if built is modules[-1] else [Value(())], self.layer_of(built)
+            targets, layer = (
+                node.outputs if built is modules[-1] else [Value(())],
+                self.layer_of(built),
+            )
             if layer.kind in FUNCTIONS:
                 code = Layer(FUNCTIONS[layer.kind], layer.arguments, layer.positional).call(["_0"])
                 x = self.function(code, [x], layer, targets)
@@ -95,11 +107,18 @@ class LayerWriter(OperationWriter):
         piece = with_gates(node.piece, "rzn")
         built = self.builder.layer(self.spec(piece, x.shape), self.dtype).layer
         layer, size = self.own(self.layer_of(built), node.op), piece.state_size
-        starts = [f"torch.stack([{', '.join(f'_{2 + n}' for n in range(part, len(state), size))}])" for part in range(size)]
+        starts = [
+            f"torch.stack([{', '.join(f'_{2 + n}' for n in range(part, len(state), size))}])"
+            for part in range(size)
+        ]
         start = [f"({', '.join(starts)})"] if state else []
         code = f"_layer({', '.join(['_0', *start])})"
         if mask:
-            repeat = ["repeat=True"] if piece.padded_output == "previous" and self.users[node.output] else []
+            repeat = (
+                ["repeat=True"]
+                if piece.padded_output == "previous" and self.users[node.output]
+                else []
+            )
             code = f"{self.borrow(parts.run_masked)}({', '.join(['_layer', '_0', '_1', *start, *repeat])})"
         last = [Value(()) for _ in range(size)]
         if not any(self.users[y] for y in node.outputs[1:]):
@@ -120,7 +139,11 @@ class LayerWriter(OperationWriter):
         future = f"{self.borrow(parts.future)}(_0, _1)" if node.piece.causal else ""
         may_see_nothing = queries or (pairs and self.graph.framework == "tensorflow")
         if may_see_nothing or not isinstance(built, nn.MultiheadAttention):
-            masks = zip((keys, pairs, queries, future), ("_3[:, None]", "_4", "_5[..., None]", f"~{future}[None]"), strict=True)
+            masks = zip(
+                (keys, pairs, queries, future),
+                ("_3[:, None]", "_4", "_5[..., None]", f"~{future}[None]"),
+                strict=True,
+            )
             seen = " & ".join(code for mask, code in masks if mask)
             layer = self.own(self.keras_attention(node.piece, rate), "attention")
             self.line(f"_layer(_0, _1, _2, {seen})", node.inputs, layer=layer)
@@ -129,14 +152,21 @@ class LayerWriter(OperationWriter):
         if hidden := " | ".join(filter(None, [future, pairs and "~_4[0]"])):
             arguments.append(f"attn_mask={hidden}")
         layer = self.own(self.layer_of(built, dropout=rate), "attention")
-        self.line(f"_layer({', '.join(arguments)}, need_weights=False)", node.inputs, [node.output, Value(())], layer)
+        self.line(
+            f"_layer({', '.join(arguments)}, need_weights=False)",
+            node.inputs,
+            [node.output, Value(())],
+            layer,
+        )
 
     def keras_attention(self, piece: Any, rate: float) -> Layer:
         features, width = piece.output_weight.shape
         settings = {"features": features, "heads": piece.heads, "head_size": width // piece.heads}
         settings |= {"scale": piece.scale()} if piece.scaled_by != "head" else {}
         settings |= {"dropout": rate} if rate else {}
-        settings |= {name: False for name in ("bias", "output_bias") if getattr(piece, name) is None}
+        settings |= {
+            name: False for name in ("bias", "output_bias") if getattr(piece, name) is None
+        }
         built = parts.KerasAttention(**settings)
         arrays = {}
         for role, array in piece.arrays().items():
@@ -146,6 +176,8 @@ class LayerWriter(OperationWriter):
                 built.get_parameter(name).requires_grad_(role not in piece.frozen)
         defaults = {"dropout": "0.0", "bias": "True", "output_bias": "True"}
         arguments = {name: repr(value) for name, value in settings.items()}
-        layer = self.holding(Layer(self.borrow(parts.KerasAttention), arguments, 1, defaults), built)
+        layer = self.holding(
+            Layer(self.borrow(parts.KerasAttention), arguments, 1, defaults), built
+        )
         layer.arrays = arrays
         return layer

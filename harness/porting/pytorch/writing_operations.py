@@ -21,13 +21,17 @@ MOST_NUMBERS = 16  # of a constant that is written out
 
 
 def module(kind: str, *arguments: Any) -> Layer:
-    return Layer(f"nn.{kind}", {str(n): literal(x) for n, x in enumerate(arguments)}, len(arguments))
+    return Layer(
+        f"nn.{kind}", {str(n): literal(x) for n, x in enumerate(arguments)}, len(arguments)
+    )
 
 
 class OperationWriter(Writer):
     port = "torch"
 
-    def function(self, code: str, reads: Sequence[Any], as_layer: Layer | None, targets: Any = None) -> Value:
+    def function(
+        self, code: str, reads: Sequence[Any], as_layer: Layer | None, targets: Any = None
+    ) -> Value:
         """A line that a chain of layers would have as this layer."""
         if as_layer:
             as_layer.name = self.node.place.name or as_layer.kind.removeprefix("nn.").lower()
@@ -45,7 +49,9 @@ class OperationWriter(Writer):
             self.line(f"_0.to({self.dtype_code(options['dtype'])})", inputs)
         elif op == "clip":
             limits = options["low"], options["high"]
-            given = [f"{name}=_{n + 1}" for n, name in enumerate(("min", "max")) if limits[n] is not None]
+            given = [
+                f"{name}=_{n + 1}" for n, name in enumerate(("min", "max")) if limits[n] is not None
+            ]
             as_layer = None if None in limits else module("Hardtanh", *limits)
             self.function(f"_0.clamp({', '.join(given)})", [*inputs, *limits], as_layer)
         else:
@@ -54,12 +60,20 @@ class OperationWriter(Writer):
 
     def write_weight(self, node: Node) -> None:
         array, y = node.options["array"], node.output
-        dtype = "" if (y.dtype, self.dtype) == ("float", "float32") else f", dtype={self.dtype_code(y.dtype)}"
+        dtype = (
+            ""
+            if (y.dtype, self.dtype) == ("float", "float32")
+            else f", dtype={self.dtype_code(y.dtype)}"
+        )
         data = f"torch.zeros({array.shape}{dtype})"
         if node.op == "constant" and array.size <= MOST_NUMBERS:
             data = f"torch.tensor({numbers_text(array)}{dtype})"
         kind = "nn.Parameter" if node.options.get("trains") else "nn.Buffer"
-        self.line("_layer", [], layer=self.own(Layer(kind, {"data": data}, 1, arrays={"": array}), "constant"))
+        self.line(
+            "_layer",
+            [],
+            layer=self.own(Layer(kind, {"data": data}, 1, arrays={"": array}), "constant"),
+        )
 
     write_constant = write_weight
 
@@ -71,7 +85,10 @@ class OperationWriter(Writer):
         return f"_{len(reads) - 1}.shape[{axis}]"
 
     def write_full(self, node: Node) -> None:
-        reads: list[Any] = [self.lines[-1].targets[0] if self.lines else self.inputs[0], node.options["value"]]
+        reads: list[Any] = [
+            self.lines[-1].targets[0] if self.lines else self.inputs[0],
+            node.options["value"],
+        ]
         sizes = ", ".join(self.size_code(size, reads) for size in node.output.shape)
         self.line(f"_0.new_full([{sizes}], _1, dtype={self.dtype_code(node.output.dtype)})", reads)
 
@@ -83,12 +100,17 @@ class OperationWriter(Writer):
     def write_transpose(self, node: Node) -> None:
         order = node.options["order"]
         moved = [axis for place, axis in enumerate(order) if place != axis]
-        self.line(f"_0.transpose({moved[1]}, {moved[0]})" if len(moved) == 2 else f"_0.permute{order}", node.inputs)
+        self.line(
+            f"_0.transpose({moved[1]}, {moved[0]})" if len(moved) == 2 else f"_0.permute{order}",
+            node.inputs,
+        )
 
     def write_reshape(self, node: Node) -> None:
         [x], shape = node.inputs, node.output.shape
         if len(shape) < x.rank and len(shape) > 1 and x.shape[: len(shape) - 1] == shape[:-1]:
-            self.function(f"_0.flatten({len(shape) - 1})", [x], module("Flatten") if len(shape) == 2 else None)
+            self.function(
+                f"_0.flatten({len(shape) - 1})", [x], module("Flatten") if len(shape) == 2 else None
+            )
             return
         if x.rank == 2 < len(shape) and x.shape[0] == shape[0] and not any_free(shape[1:]):
             self.function(f"_0.unflatten(1, {shape[1:]})", [x], module("Unflatten", 1, shape[1:]))
@@ -98,14 +120,21 @@ class OperationWriter(Writer):
                 self.line(f"_0.unsqueeze({axis})", [x])
                 return
         free = [axis for axis, size in enumerate(shape) if isinstance(size, Free)]
-        inferred = next((axis for axis in free if shape[axis] not in x.shape), free[-1] if free else None)
+        inferred = next(
+            (axis for axis in free if shape[axis] not in x.shape), free[-1] if free else None
+        )
         reads = [x]
-        sizes = ["-1" if axis == inferred else self.size_code(size, reads) for axis, size in enumerate(shape)]
+        sizes = [
+            "-1" if axis == inferred else self.size_code(size, reads)
+            for axis, size in enumerate(shape)
+        ]
         self.line(f"_0.reshape({', '.join(sizes) or '()'})", reads)
 
     def write_concatenate(self, node: Node) -> None:
         function = "cat" if node.op == "concatenate" else "stack"
-        self.line(f"torch.{function}([{listing(node.inputs)}], dim={node.options['axis']})", node.inputs)
+        self.line(
+            f"torch.{function}([{listing(node.inputs)}], dim={node.options['axis']})", node.inputs
+        )
 
     write_stack = write_concatenate
 
@@ -118,18 +147,35 @@ class OperationWriter(Writer):
         self.line(f"{self.borrow(load_port('torch', 'sequences').real_steps)}(_0)", node.inputs)
 
     def write_reduce(self, node: Node) -> None:
-        [x], (function, axes, keepdims) = node.inputs, map(node.options.get, ("function", "axes", "keepdims"))
+        [x], (function, axes, keepdims) = (
+            node.inputs,
+            map(node.options.get, ("function", "axes", "keepdims")),
+        )
         is_pooling = x.rank in (3, 4) and axes == tuple(range(2, x.rank))
-        pool = {"mean": "Avg", "first_max": "Max"}.get(function, None if self.training or function != "max" else "Max")
+        pool = {"mean": "Avg", "first_max": "Max"}.get(
+            function, None if self.training or function != "max" else "Max"
+        )
         if is_pooling and pool and x.dtype == "float":
             pooled = node.outputs if keepdims else [Value(())]
             name = f"adaptive_{pool.lower()}_pool{len(axes)}d"
-            y = self.function(f"F.{name}(_0, 1)", [x], module(f"Adaptive{pool}Pool{len(axes)}d", 1), pooled)
+            y = self.function(
+                f"F.{name}(_0, 1)", [x], module(f"Adaptive{pool}Pool{len(axes)}d", 1), pooled
+            )
             if not keepdims:
                 self.line("_0.flatten(1)", [y], as_layer=Layer("nn.Flatten", name="flatten"))
             return
-        dims = [f"dim={axes[0] if len(axes) == 1 else axes}"] if len(axes) < x.rank or function != "argmax" else []
-        arguments = ", ".join([*dims, *(["correction=0"] if function == "var" else []), *(["keepdim=True"] if keepdims else [])])
+        dims = (
+            [f"dim={axes[0] if len(axes) == 1 else axes}"]
+            if len(axes) < x.rank or function != "argmax"
+            else []
+        )
+        arguments = ", ".join(
+            [
+                *dims,
+                *(["correction=0"] if function == "var" else []),
+                *(["keepdim=True"] if keepdims else []),
+            ]
+        )
         if function == "first_max" and len(axes) > 1:
             raise Untranslatable("max pooling over these axes")
         name = {"max": "amax", "min": "amin", "first_max": "max"}.get(function, function)
@@ -145,7 +191,11 @@ class OperationWriter(Writer):
         elif value:
             self.line(f"F.pad(_0, {pad}, value=_1)", [*node.inputs, value])
         else:
-            self.function(f"F.pad(_0, {pad})", node.inputs, module(f"ZeroPad{len(margins)}d", pad) if len(margins) < 3 else None)
+            self.function(
+                f"F.pad(_0, {pad})",
+                node.inputs,
+                module(f"ZeroPad{len(margins)}d", pad) if len(margins) < 3 else None,
+            )
 
     def write_resize(self, node: Node) -> None:
         reads = list(node.inputs)

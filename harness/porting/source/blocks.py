@@ -25,7 +25,9 @@ class Instance(NamedTuple):
         return [line.layer for line in self.lines if line.layer]
 
 
-def fold(lines: list[Line], outputs: Sequence[Value], name: Callable[[str], str]) -> tuple[list[Line], list[Block]]:
+def fold(
+    lines: list[Line], outputs: Sequence[Value], name: Callable[[str], str]
+) -> tuple[list[Line], list[Block]]:
     """The innermost parts first. `name` gives a block's title its name in the source."""
     blocks: list[Block] = []
     for depth in reversed(range(max((len(line.scopes) for line in lines), default=0))):
@@ -55,7 +57,11 @@ def instances(lines: list[Line], depth: int, ends: Sequence[Value]) -> list[Inst
         instance = Instance(scopes[0], own, inputs, outputs)
         is_own = (not x.is_shared and x.name.startswith(scopes[0].prefix) for x in instance.layers)
         is_list = scopes[0].title == CONTAINER or scopes[0].title.islower()
-        if instance.layers and all(is_own) and not (is_list and any(x.block for x in instance.layers)):
+        if (
+            instance.layers
+            and all(is_own)
+            and not (is_list and any(x.block for x in instance.layers))
+        ):
             found.append(instance)
     return found
 
@@ -66,7 +72,13 @@ def outline(instance: Instance) -> Any:
     cut = len(instance.scope.prefix)
     lines = [(line.code, line.unpacking, *map(values.index, line.reads)) for line in instance.lines]
     layers = [(layer.name[cut:], layer.kind, *layer.after) for layer in instance.layers]
-    return instance.scope.title, instance.scope.prefix[-1], *lines, *layers, *map(values.index, instance.outputs)
+    return (
+        instance.scope.title,
+        instance.scope.prefix[-1],
+        *lines,
+        *layers,
+        *map(values.index, instance.outputs),
+    )
 
 
 def differing_arguments(group: list[Instance]) -> dict[tuple[int, str], tuple[str, ...]]:
@@ -95,7 +107,9 @@ def title_of(instance: Instance, plainest: Instance) -> str:
 def words_in(instance: Instance) -> list[str]:
     names = " ".join(layer.name[len(instance.scope.prefix) :] for layer in instance.layers)
     sums = ["add" for line in instance.lines if line.code == "_0 + _1"]
-    return sorted(re.findall(r"[A-Za-z]{3,}", names) + sums, key=lambda word: word in ("pad", "conv"))
+    return sorted(
+        re.findall(r"[A-Za-z]{3,}", names) + sums, key=lambda word: word in ("pad", "conv")
+    )
 
 
 def as_block(title: str, group: list[Instance], columns: dict[tuple[int, str], Any]) -> Block:
@@ -109,7 +123,9 @@ def as_block(title: str, group: list[Instance], columns: dict[tuple[int, str], A
             place, line.layer = next(places), copy.copy(line.layer)
             given = {name: names[codes] for (own, name), codes in columns.items() if own == place}
             line.layer.arguments = line.layer.arguments | given
-    return Block(title, first.inputs, lines, first.outputs, list(names.values()), first.scope.prefix)
+    return Block(
+        title, first.inputs, lines, first.outputs, list(names.values()), first.scope.prefix
+    )
 
 
 def with_calls(lines: list[Line], block: Block, group: list[Instance], columns: Any) -> list[Line]:
@@ -117,9 +133,19 @@ def with_calls(lines: list[Line], block: Block, group: list[Instance], columns: 
         codes = (each[place] for each in dict.fromkeys(columns.values()))
         layer = Layer(block.title, dict(zip(block.parameters, codes, strict=True)))
         layer.name, layer.parts, layer.block = instance.scope.prefix[:-1], instance.layers, block
-        first, arguments = instance.lines[0], ", ".join(f"_{n}" for n in range(len(instance.inputs)))
+        first, arguments = (
+            instance.lines[0],
+            ", ".join(f"_{n}" for n in range(len(instance.inputs))),
+        )
         scopes = first.scopes[: first.scopes.index(instance.scope)]
-        call = Line(f"_layer({arguments})", instance.inputs, instance.outputs, layer, scopes, hint=layer.name)
+        call = Line(
+            f"_layer({arguments})",
+            instance.inputs,
+            instance.outputs,
+            layer,
+            scopes,
+            hint=layer.name,
+        )
         start = lines.index(first)
         lines = [*lines[:start], call, *lines[start + len(instance.lines) :]]
     return lines

@@ -13,7 +13,11 @@ from ...siblings import ports
 
 WIDTH = 100
 IMPORTS = [  # in groups, by the name that each defines
-    {"math": "import math", "OrderedDict": "from collections import OrderedDict", "Any": "from typing import Any"},
+    {
+        "math": "import math",
+        "OrderedDict": "from collections import OrderedDict",
+        "Any": "from typing import Any",
+    },
     {
         "keras": "import keras",
         "np": "import numpy as np",
@@ -29,7 +33,12 @@ IMPORTS = [  # in groups, by the name that each defines
     },
 ]
 IMPORTED = {name for group in IMPORTS for name in group}
-ALIASES = {"Sizes": "tuple[int, ...]", "Pair": "tuple[int, int]", "Array": "np.ndarray", "State": "list[tf.Tensor]"}
+ALIASES = {
+    "Sizes": "tuple[int, ...]",
+    "Pair": "tuple[int, int]",
+    "Array": "np.ndarray",
+    "State": "list[tf.Tensor]",
+}
 REGISTRY = "ported"  # the package under which Keras finds a saved model's own classes
 
 
@@ -45,7 +54,9 @@ def definitions(things: Iterable[Any]) -> dict[str, str]:
         text, known = standalone(thing), vars(sys.modules[thing.__module__])
         for name in names_in(text):
             needed = known.get(name)
-            is_ours = getattr(needed, "__module__", "").startswith((ports.__name__, thing.__module__))
+            is_ours = getattr(needed, "__module__", "").startswith(
+                (ports.__name__, thing.__module__)
+            )
             if is_ours and needed is not thing and name not in found:
                 add(needed)
         found[thing.__name__] = text
@@ -57,9 +68,15 @@ def definitions(things: Iterable[Any]) -> dict[str, str]:
 
 def standalone(thing: Any) -> str:
     text = inspect.getsource(thing).rstrip()
-    text = re.sub(r"\b(" + "|".join(ALIASES) + r")\b(?=[,):]| [|=])", lambda m: ALIASES[m[1]], text)
+    text = re.sub(
+        r"\b(" + "|".join(ALIASES) + r")\b(?=[,):\]]| [|=])", lambda m: ALIASES[m[1]], text
+    )
     text = re.sub(r"  # type: ignore\S*", "", text)
-    text = re.sub(r"@.*register_keras_serializable.*", f'@keras.saving.register_keras_serializable("{REGISTRY}")', text)
+    text = re.sub(
+        r"@.*register_keras_serializable.*",
+        f'@keras.saving.register_keras_serializable("{REGISTRY}")',
+        text,
+    )
     if not (inspect.isclass(thing) and issubclass(thing, ports.Saved)):
         return text
     text = text.replace("(Saved, ", "(")
@@ -80,7 +97,10 @@ def file_text(docstring: str, parts: Sequence[str]) -> str:
         for name in filter(used.__contains__, group):
             start, _, rest = group[name].rpartition("import ")
             merged.setdefault(start or group[name], []).append(rest)
-        lines = [key if key.startswith("import") else f"{key}import {', '.join(each)}" for key, each in merged.items()]
+        lines = [
+            key if key.startswith("import") else f"{key}import {', '.join(each)}"
+            for key, each in merged.items()
+        ]
         groups += ["\n".join(lines)] if lines else []
     return f'"""{docstring}"""\n\n' + "\n\n".join(groups) + f"\n\n\n{body}\n"
 
@@ -119,6 +139,8 @@ def wrapped(text: str, depth: int) -> list[str]:
     if len(indent + inside) + 4 <= WIDTH or len(marks) == 2:
         middle = wrapped(inside, depth + 1)
     else:
-        items = (text[start + 1 : end].strip() for start, end in zip(marks, marks[1:], strict=False))
+        items = (
+            text[start + 1 : end].strip() for start, end in zip(marks, marks[1:], strict=False)
+        )
         middle = [line for item in items if item for line in wrapped(f"{item},", depth + 1)]
     return [indent + text[: marks[0] + 1], *middle, indent + text[marks[-1] :]]

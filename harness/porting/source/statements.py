@@ -36,7 +36,11 @@ def statements(
             continue
         for y in line.targets:
             is_kept = last.get(y, 0) - place > FAR or (line.hint and is_skip(y, lines, place, last))
-            short = [name for name in (*sorted(set(freed) & set(SHORT_NAMES)), *SHORT_NAMES) if name not in alive]
+            short = [
+                name
+                for name in (*sorted(set(freed) & set(SHORT_NAMES)), *SHORT_NAMES)
+                if name not in alive
+            ]
             if not reads[y]:
                 names[y] = "_"
                 continue
@@ -56,7 +60,9 @@ def statements(
 def is_skip(y: Value, lines: Sequence[Line], place: int, last: dict[Value, int]) -> bool:
     """Whether it is put aside for a concatenation, as in a U-Net."""
     end = last.get(y, 0)
-    return place + 2 < end < len(lines) and "cat" in lines[end].code + getattr(lines[end].layer, "kind", "")
+    return place + 2 < end < len(lines) and "cat" in lines[end].code + getattr(
+        lines[end].layer, "kind", ""
+    )
 
 
 def returning(texts: list[str], result: str) -> list[str]:

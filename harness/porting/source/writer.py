@@ -35,7 +35,10 @@ class Writer:
 
     def __init__(self, graph: Graph, dtype: str, training: bool) -> None:
         self.graph, self.dtype, self.training = graph, dtype, training
-        self.builder, self.spelling = load_port(self.port, "build"), load_port(self.port, "spelling")
+        self.builder, self.spelling = (
+            load_port(self.port, "build"),
+            load_port(self.port, "spelling"),
+        )
         self.users = graph.users()
         self.lines: list[Line] = []
         self.layers: dict[str, Layer] = {}
@@ -45,7 +48,9 @@ class Writer:
         self.scopes: tuple[Scope, ...] = ()
         self.ties: list[tuple[Layer, str, Layer, str]] = []
         self.taken: set[str] = set()  # the names at the top of the file
-        self.inputs, self.outputs = (list(found_in(x, Value)) for x in (graph.inputs, graph.outputs))
+        self.inputs, self.outputs = (
+            list(found_in(x, Value)) for x in (graph.inputs, graph.outputs)
+        )
         for self.node in graph.nodes:
             if self.node not in self.done:
                 self.write(self.node)
@@ -89,15 +94,20 @@ class Writer:
             scopes = tuple(Scope(name[: m.end()], m[1].lower()) for m in NUMBERED.finditer(name))
         return tuple(Scope(plain_name(scope.prefix), scope.title) for scope in scopes)
 
-    def line(self, code: str, reads: Sequence[Any], targets: Any = None, layer: Any = None, **more: Any) -> Value:
+    def line(
+        self, code: str, reads: Sequence[Any], targets: Any = None, layer: Any = None, **more: Any
+    ) -> Value:
         """By default it makes the node's output. A read may be a plain number."""
         values = list(dict.fromkeys(x for x in reads if isinstance(x, Value)))
         parts = {
-            f"_{n}": f"_{values.index(x)}" if isinstance(x, Value) else literal(x) for n, x in enumerate(reads)
+            f"_{n}": f"_{values.index(x)}" if isinstance(x, Value) else literal(x)
+            for n, x in enumerate(reads)
         }
         targets = [self.node.output] if targets is None else targets
         hint = layer.name if layer else ""
-        self.lines.append(Line(filled(code, parts), values, targets, layer, self.scopes, hint=hint, **more))
+        self.lines.append(
+            Line(filled(code, parts), values, targets, layer, self.scopes, hint=hint, **more)
+        )
         return targets[0]
 
     def step(self, code: str, reads: Sequence[Any], layer: Any = None, **more: Any) -> Value:
@@ -106,7 +116,10 @@ class Writer:
 
     def named(self, layer: Layer, word: str, suffix: str = "") -> Layer:
         """By the original's name for the node, or else by this word."""
-        name = plain_name(self.node.place.name) or (self.scopes[-1].prefix if self.scopes else "") + word
+        name = (
+            plain_name(self.node.place.name)
+            or (self.scopes[-1].prefix if self.scopes else "") + word
+        )
         layer.name = unused(name + suffix, self.layers)
         self.layers[layer.name] = layer
         return layer
@@ -114,7 +127,9 @@ class Writer:
     def own(self, layer: Layer, word: str) -> Layer:
         """The layer that holds the node's weights: an earlier one, if that is called again."""
         node = self.node
-        earlier = {role: self.owners[name] for role, name in node.weights.items() if name in self.owners}
+        earlier = {
+            role: self.owners[name] for role, name in node.weights.items() if name in self.owners
+        }
         for other, _, known in earlier.values():
             is_same = (known.kind, known.arguments) == (layer.kind, layer.arguments)
             if is_same and other.weights == node.weights:
@@ -122,8 +137,12 @@ class Writer:
                 return known
         for role, (_, owners_role, known) in earlier.items():
             if not self.tie(layer, role, known, owners_role) and self.training:
-                raise Untranslatable(f"the weight {node.weights[role]}, which another layer uses too")
-        self.owners |= {name: (node, role, layer) for role, name in node.weights.items() if role not in earlier}
+                raise Untranslatable(
+                    f"the weight {node.weights[role]}, which another layer uses too"
+                )
+        self.owners |= {
+            name: (node, role, layer) for role, name in node.weights.items() if role not in earlier
+        }
         return self.named(layer, word)
 
     def borrow(self, thing: Any) -> str:
@@ -133,7 +152,9 @@ class Writer:
     def spelled(self, kind: type, settings: dict[str, Any]) -> Layer:
         """A layer as the port spells it."""
         text = self.spelling.layer_text(kind, settings)
-        text = OURS.sub(lambda m: self.borrow(getattr(import_module(f"{ports.__name__}.{m[1]}"), m[2])), text)
+        text = OURS.sub(
+            lambda m: self.borrow(getattr(import_module(f"{ports.__name__}.{m[1]}"), m[2])), text
+        )
         call: Any = ast.parse(text.replace("keras.layers.", "layers."), mode="eval").body
         parameters = list(ports.spelling.constructor_parameters(kind))
         required = [p.name for p in parameters if p.default is p.empty and p.name in settings]
@@ -159,7 +180,11 @@ class Writer:
             piece = changed(piece, threshold=own["threshold"])  # float32 cannot tell them apart
         if self.training:
             return piece
-        own |= {"slope_at_zero": 0.0, "trains_on": "batch", "threshold": getattr(piece, "threshold", 0)}
+        own |= {
+            "slope_at_zero": 0.0,
+            "trains_on": "batch",
+            "threshold": getattr(piece, "threshold", 0),
+        }
         if isinstance(getattr(piece, "momentum", 0), ports.Cumulative) and self.port != "torch":
             own["momentum"] = 0.1
         return changed(piece, **{name: own[name] for name in options(piece) if name in own})
@@ -184,7 +209,9 @@ class Writer:
             return "" if place is None else str(place)
 
         parts = [
-            f"{bound(p.start)}:{bound(p.stop)}" + (f":{p.step}" if p.step else "") if isinstance(p, slice) else bound(p)
+            f"{bound(p.start)}:{bound(p.stop)}" + (f":{p.step}" if p.step else "")
+            if isinstance(p, slice)
+            else bound(p)
             for p in node.options["key"]
         ]
         while parts[-1] == ":":
@@ -203,7 +230,9 @@ class Writer:
         if isinstance(inputs, Value):
             return {inputs: single}
         wanted = list(inputs) if isinstance(inputs, dict) else given
-        if len(wanted) != len(self.inputs) or any(name.startswith("keras_tensor") for name in map(str, wanted)):
+        if len(wanted) != len(self.inputs) or any(
+            name.startswith("keras_tensor") for name in map(str, wanted)
+        ):
             wanted = [f"x{n + 1}" for n in range(len(self.inputs))]
         names: dict[Value, str] = {}
         for value, name in zip(self.inputs, wanted, strict=True):
@@ -211,7 +240,15 @@ class Writer:
         return names
 
     def reserved(self) -> set[str]:
-        return {*IMPORTED, *definitions(self.borrowed), "self", "name", "model", "build_model", "super"}
+        return {
+            *IMPORTED,
+            *definitions(self.borrowed),
+            "self",
+            "name",
+            "model",
+            "build_model",
+            "super",
+        }
 
     def block_inputs(self, block: Block) -> dict[Value, str]:
         names: dict[Value, str] = {}
@@ -246,11 +283,18 @@ def listing(items: Sequence[Any], start: int = 0) -> str:
 
 def nest_text(nest: Any, names: dict[Value, str]) -> str:
     if isinstance(nest, dict):
-        items = (f"{key if type(key) is int else str(key)!r}: {nest_text(item, names)}" for key, item in nest.items())
+        items = (
+            f"{key if type(key) is int else str(key)!r}: {nest_text(item, names)}"
+            for key, item in nest.items()
+        )
         return f"{{{', '.join(items)}}}"
     if isinstance(nest, list | tuple):
         inside = ", ".join(nest_text(item, names) for item in nest)
-        return f"[{inside}]" if isinstance(nest, list) else f"({inside}{',' if len(nest) == 1 else ''})"
+        return (
+            f"[{inside}]"
+            if isinstance(nest, list)
+            else f"({inside}{',' if len(nest) == 1 else ''})"
+        )
     return "None" if nest is None else names[nest]
 
 
