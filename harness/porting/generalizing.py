@@ -80,7 +80,9 @@ class Runs:
     def other_axes(self) -> Iterator[Axes]:
         """Each axis that the model may leave free: alone, then with all of the same size."""
         arrays, declared = flattened(self.x), self.side.declared_shapes()
-        if isinstance(self.x, dict):
+        if not hasattr(self.side.model, "input_shape"):  # it only happens to be built for these
+            declared = []
+        elif isinstance(self.x, dict):
             declared = [
                 d
                 for key in arrays

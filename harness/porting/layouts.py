@@ -18,6 +18,7 @@ from .graph import (
     ELEMENTWISE,
     Graph,
     Node,
+    Place,
     Shape,
     Value,
     any_free,
@@ -71,6 +72,7 @@ class Layouts:
         for node in source.nodes:
             self.graph.place = node.place._replace(name="")
             self.follow(node)
+        self.graph.place = Place()
         self.graph.outputs = substituted(source.outputs, self.leave)
         simplify(self.graph)
 
@@ -125,11 +127,19 @@ class Layouts:
             while added and shape and shape[0] == 1 and len(shape) > 1:
                 del shape[0]
             if [a for a in own if x.shape[a] != 1] != [a for a in kept if x.shape[a] != 1]:
-                value = self.graph.transpose(value, [own.index(axis) for axis in kept])
+                value = self.transposed(value, tuple(map(own.index, kept)))
             if x.rank and value.shape != tuple(shape):
                 value = self.graph.reshape(value, shape)
             self.moved[x, order] = value
         return self.moved[x, order]
+
+    def transposed(self, value: Value, order: Shape) -> Value:
+        """Of a value of the new graph. That of an input belongs to no block."""
+        if (value, order) not in self.moved:
+            place = self.graph.place
+            self.graph.place = place if value.node else Place()
+            self.moved[value, order], self.graph.place = self.graph.transpose(value, order), place
+        return self.moved[value, order]
 
     def emit(self, node: Node, inputs: list[Any], like: Held, **options: Any) -> Node:
         """A copy of the node, whose first output is held as `like` is."""
@@ -171,7 +181,7 @@ class Layouts:
     def elementwise(self, node: Node) -> None:
         y = node.output
         whole = [self.held[x] for x in node.reads if x.rank == y.rank]
-        like = max(whole, key=lambda held: (held.is_image, np.prod(held.value.shape)))
+        like = max(whole, key=lambda held: (held.is_image, np.prod(held.value.shape), held.order))
         new = self.emit(node, [self.get(x, like.order) for x in node.inputs], like)
         if "axis" in node.options:
             new.options["axis"] = like.order.index(node.options["axis"])

@@ -45,10 +45,11 @@ def reshape(node: Node, users: Users) -> Value | None:
     if is_own_array(x, users) and not any_free(shape):
         x.node.options["array"], x.shape = x.node.options["array"].reshape(shape), shape
         return x
-    if x.made_by("reduce") and x.node.options["keepdims"] and len(users[x]) == 1:
-        axes = x.node.options["axes"]
-        if shape == tuple(size for axis, size in enumerate(x.shape) if axis not in axes):
-            x.node.options["keepdims"], x.shape = False, shape
+    if x.made_by("reduce") and len(users[x]) == 1:
+        axes, sizes = x.node.options["axes"], list(enumerate(x.node.inputs[0].shape))
+        kept = tuple(1 if axis in axes else size for axis, size in sizes)
+        if shape in (kept, tuple(size for axis, size in sizes if axis not in axes)):
+            x.node.options["keepdims"], x.shape = shape == kept, shape
             return x
     if x.made_by("stack") and len(x.node.inputs) == 1 and x.node.inputs[0].shape == shape:
         return x.node.inputs[0]
@@ -86,6 +87,8 @@ def index(node: Node, users: Users) -> Value | None:
 def neutral(node: Node, users: Users) -> Value | None:
     as_numbers(node, users)
     x, number = node.inputs
+    if node.op == "add" and not isinstance(number, Value) and number < 0:
+        node.op, node.inputs = "subtract", [x, -number]
     idle = 0 if node.op in ("add", "subtract") else 1
     is_idle = isinstance(x, Value) and not isinstance(number, Value) and number == idle
     return x if is_idle and x.dtype == node.output.dtype else None

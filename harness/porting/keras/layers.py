@@ -106,7 +106,8 @@ def require_nothing_lost(reader: "Reader", layer: Any) -> None:
     """Only a layer with weights that is read whole takes its extras along."""
     graph, activated = reader.graph, name_of(getattr(layer, "activation", "linear")) != "linear"
     if layer.activity_regularizer is not None:
-        if not (is_whole(layer) and layer.weights) or (activated and isinstance(layer, SEPARABLE)):
+        is_unknown = activated and not is_known_activation(layer.activation)
+        if not (is_whole(layer) and layer.weights) or is_unknown:
             graph.refuse("its activity_regularizer")
     for method in ("train_step", "compute_loss") if isinstance(layer, keras.Model) else ():
         if not getattr(type(layer), method).__module__.startswith("keras."):
@@ -167,7 +168,8 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
         is_last = getattr(layer, "data_format", "channels_last") == "channels_last"
         axis = getattr(layer, "axis", -1 if is_last else 1) % x.rank
         order = (0, axis, *(a for a in range(1, x.rank) if a != axis))
-    y, shape = graph.transpose(x, order), tuple(shape[axis] for axis in order)
+        shape = tuple(shape[axis] for axis in order)
+    y = graph.transpose(x, order)
     for spec, variables in specs(reader, layer, tensor, y.shape):
         piece, names = held(reader, spec, variables)
         made = (shape[0], len(piece.weight), *shape[2:]) if isinstance(layer, SEPARABLE) else shape
@@ -183,7 +185,7 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
             y.node.place = y.node.place._replace(name=f"{y.node.place.name}_{half}")
             if y.node.extras:
                 raise Untranslatable("the regularizers or constraints of a separable convolution")
-    return graph.transpose(y, np.argsort(order).tolist())
+    return graph.transpose(y, np.argsort(order).tolist()) if y.rank == x.rank else y
 
 
 def specs(

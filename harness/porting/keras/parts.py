@@ -10,7 +10,7 @@ from keras import layers, ops
 def learned(like: Any, shape: tuple[int, ...], **options: Any) -> Any:
     """A bare weight, held as the one row of an Embedding, since no stock layer is only a weight.
     It is looked up with a zero made from `like`, which ties it into the model's graph."""
-    zero = ops.zeros_like(ops.ravel(like)[:1], "int32")
+    zero = ops.zeros_like(ops.ravel(like)[0], "int32")
     return ops.reshape(layers.Embedding(1, math.prod(shape), **options)(zero), shape)
 
 

@@ -1,5 +1,6 @@
 """A graph as a Python file that builds a functional Keras model."""
 
+import re
 from typing import Any
 
 from ..graph import Free, Value
@@ -25,14 +26,37 @@ Then, wherever this file is:
 """
 
 
+SIGNS = {
+    **{"+": "add", "-": "subtract", "*": "multiply", "/": "true_divide", "**": "power"},
+    **{"<": "less", ">": "greater", "&": "logical_and", "|": "logical_or", "[": "get_item"},
+}
+
+
+def stem(name: str) -> str:
+    return re.sub(r"_\d+$|_", "", name).lower()
+
+
 class KerasWriter(LayerWriter):
     def text(self) -> str:
         borrowed, self.taken = definitions(self.borrowed), self.reserved()
         for layer in self.layers.values():
             layer.is_shared |= bool(layer.after)
+        self.avoid_automatic_names("".join([*borrowed.values(), *(x.code for x in self.lines)]))
         lines, blocks = fold(self.lines, self.outputs, self.function_name)
         parts = [*borrowed.values(), *map(self.function, blocks), self.model_function(lines)]
         return file_text(self.docstring(DOCSTRING), parts)
+
+    def avoid_automatic_names(self, code: str) -> None:
+        """Keras names each operation, and each layer that has no name, after its class and a count.
+        A model cannot hold two things of one name."""
+        given = {stem(layer.name) for layer in self.layers.values() if layer.is_named}
+        automatic = {"inputlayer", *map(stem, re.findall(r"ops\.(\w+)", code))}
+        automatic |= {stem(name) for sign, name in SIGNS.items() if sign in code}
+        for layer in self.layers.values():
+            layer.is_named |= stem(layer.kind.removeprefix("layers.")) in given
+        for layer in self.layers.values():
+            if layer.is_named and stem(layer.name) in automatic:
+                layer.name = unused(f"{layer.name}_layer", self.layers)
 
     def function_name(self, title: str) -> str:
         self.taken.add(name := unused(snake_case(title), self.taken))
@@ -57,6 +81,8 @@ class KerasWriter(LayerWriter):
                 taken.add(kept[line.layer])
 
         def naming(layer: Layer) -> list[str]:
+            if not layer.is_named:
+                return []
             if block is None:
                 return [f"name={layer.name!r}"]
             return [f"name=f'{{name}}{layer.name[len(block.prefix) - 1 :]}'"]
@@ -116,9 +142,9 @@ class KerasWriter(LayerWriter):
     def build(self, module: Any) -> Any:
         model = module.build_model()
         built = {layer.name: layer for layer in model.layers}
-        for name, layer in self.layers.items():
+        for layer in self.layers.values():
             for weight, array in zip(
-                built[name].weights if layer.arrays else (), layer.arrays, strict=True
+                built[layer.name].weights if layer.arrays else (), layer.arrays, strict=True
             ):
                 weight.assign(array.reshape(weight.shape).astype(weight.dtype))
         return model

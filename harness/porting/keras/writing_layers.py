@@ -24,6 +24,7 @@ NAMED = {  # the activations that a layer takes by name, with the options that t
     "softplus": {"threshold": math.inf},
     "gelu": {"approximate": False},
 }
+REVERSIBLE = "layers.ReversibleEmbedding"
 DEPTHWISE = {3: layers.DepthwiseConv1D, 4: layers.DepthwiseConv2D}
 
 
@@ -73,6 +74,20 @@ class LayerWriter(OperationWriter):
             changes["trainable"], piece.frozen = False, ()
         self.call_parts(node, x, self.spec(piece, shape), changes)
 
+    def write_dense(self, node: Node) -> None:
+        """Keras has one way to tie weights: an embedding that can be called in reverse."""
+        owner, _, embedding = self.owners.get(node.weights.get("weight", ""), (node, "", Layer("")))
+        if owner.op != "embedding" or embedding.kind not in ("layers.Embedding", REVERSIBLE):
+            self.piece(node)
+            return
+        embedding.kind, embedding.is_shared, bias = REVERSIBLE, True, node.piece.bias
+        if bias is None:
+            self.line("_layer(_0, reverse=True)", node.inputs, layer=embedding)
+            return
+        y = self.step("_layer(_0, reverse=True)", node.inputs, embedding)
+        layer = self.named(self.bare_weight(bias, "bias" not in node.piece.frozen), "dense", "_bias")
+        self.line("_0 + _layer(_0)", [y], layer=layer)
+
     def call_parts(self, node: Node, x: Value, spec: Spec, changes: dict[str, Any]) -> None:
         """A port may need padding before a layer, or cropping after it."""
         parts = self.spelling.parts_of(self.builder.layer(spec, self.dtype))
@@ -82,9 +97,12 @@ class LayerWriter(OperationWriter):
                 len(parts) == 1 or built.weights,
             )
             word = snake_case(name_of(built))
+            if "ZeroPadding" in name_of(built):
+                x = self.padded(x, ((0, 0), *ref.windows.by_axis(spec["margins"]), (0, 0)), 0.0)
+                continue
             if not is_main and "Pool" not in name_of(built):
                 layer = self.named(
-                    self.layer_of(built), word, "_crop" if "Crop" in name_of(built) else "_pad"
+                    self.layer_of(built), word, "_crop"
                 )
                 x = self.line("_layer(_0)", [x], targets, layer)
                 continue

@@ -51,13 +51,16 @@ class OperationWriter(Writer):
         else:
             self.line(OPERATORS.get(op, f"ops.{op}({listing(inputs)})"), inputs)
 
+    def bare_weight(self, array: Any, trains: bool) -> Layer:
+        arguments = {"shape": repr(array.shape)}
+        arguments |= {} if trains else {"trainable": "False"}
+        arguments |= {} if self.dtype == "float32" else {"dtype": repr(self.dtype)}
+        return Layer(self.borrow(parts.learned), arguments, 1, {"trainable": "True"}, [array])
+
     def write_weight(self, node: Node) -> None:
         array, y = node.options["array"], node.output
         like = self.lines[-1].targets[0] if self.lines else self.inputs[0]
-        arguments = {"shape": repr(array.shape)}
-        arguments |= {} if node.options.get("trains") else {"trainable": "False"}
-        arguments |= {} if self.dtype == "float32" else {"dtype": repr(self.dtype)}
-        layer = Layer(self.borrow(parts.learned), arguments, 1, {"trainable": "True"}, [array])
+        layer = self.bare_weight(array, bool(node.options.get("trains")))
         cast = (
             "_layer(_0)"
             if y.dtype == "float"

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 from torch.overrides import TorchFunctionMode
 
 from ...names import name_of
@@ -58,6 +59,11 @@ def value_like(tensor: Tensor) -> Value:
     return Value(tuple(tensor.shape), "bool" if tensor.dtype == torch.bool else dtype)
 
 
+def is_in_place(name: str) -> bool:
+    is_operator = name.startswith(("__i", "__set")) and name not in ("__invert__", "__int__", "__index__")
+    return is_operator or name == name.strip("_") + "_"
+
+
 def frames() -> Iterator[Any]:
     frame: Any = sys._getframe(1)
     while frame and frame.f_code is not trace.__code__:
@@ -93,7 +99,7 @@ class Reader(TorchFunctionMode):
         if not isinstance(thing, Tensor):
             return thing
         if thing not in self.values:
-            array = thing.detach().numpy().copy()
+            array = thing.detach().cpu().numpy().copy()
             if thing not in self.names:
                 return self.graph.constant(array)
             self.values[thing] = self.graph.weight(self.names[thing], array, thing.requires_grad)
@@ -176,6 +182,10 @@ class Reader(TorchFunctionMode):
             name = function.__self__.__name__  # type: ignore[attr-defined]
         if self.sealed or not any(map(self.is_data, tensors)):
             return function(*args, **kwargs)
+        if is_in_place(name) and not self.is_data(args[0]):  # a constant, as it is before
+            self.graph.place = self.place()
+            if isinstance(before := self.value(args[0]), Value):
+                self.values[args[0]] = before
         result = function(*args, **kwargs)
         made = args[0] if name in ("__setitem__", "__set__") else result
         if name in CREATORS:
@@ -188,17 +198,14 @@ class Reader(TorchFunctionMode):
         return result
 
     def read(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
-        if (
-            any(f.f_code is torch.autograd.Function.apply.__code__ for f in frames())
-            and self.with_gradients
-        ):
+        is_cut = self.with_gradients and not torch.is_grad_enabled()
+        if is_cut and any(isinstance(x, FunctionCtx) for f in frames() for x in f.f_locals.values()):
             raise Untranslatable("a torch.autograd.Function, with a backward pass of its own")
-        is_in_place = name.startswith(("__i", "__set")) or name == name.strip("_") + "_"
-        if is_in_place and result is args[0] and self.is_kept(result):
+        if is_in_place(name) and result is args[0] and self.is_kept(result):
             self.graph.refuse("it changes one of its own weights or buffers as it runs")
         if (made := layers.read(self, name.strip("_"), function, args, kwargs, result)) is None:
             made = translate(self, name.strip("_"), args, kwargs, result)
-        if not torch.is_grad_enabled() and self.with_gradients:
+        if is_cut:
             made = substituted(made, self.without_gradient)
         return made
 

@@ -39,6 +39,8 @@ class LayerWriter(OperationWriter):
 
     def layer_of(self, built: nn.Module, **changes: Any) -> Layer:
         settings = self.spelling.settings_of(built) | {"frozen": ()} | changes
+        if len(settings.get("normalized_shape", ())) == 1:
+            settings["normalized_shape"] = settings["normalized_shape"][0]
         layer = self.spelled(type(built), settings)
         return self.holding(layer, built)
 
@@ -98,7 +100,7 @@ class LayerWriter(OperationWriter):
                 code = Layer(FUNCTIONS[layer.kind], layer.arguments, layer.positional).call(["_0"])
                 x = self.function(code, [x], layer, targets)
             elif len(modules) > 1 and "Pad" in name_of(built):
-                x = self.line("_layer(_0)", [x], targets, self.named(layer, node.op, "_pad"))
+                x = self.line("_layer(_0)", [x], targets, self.named(layer, node.op, "_pad" if built is modules[0] else "_crop"))
             else:
                 x = self.line("_layer(_0)", [x], targets, self.own(layer, snake_case(node.op)))
 

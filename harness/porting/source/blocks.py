@@ -71,7 +71,7 @@ def outline(instance: Instance) -> Any:
     values = [*instance.inputs, *(y for line in instance.lines for y in line.targets)]
     cut = len(instance.scope.prefix)
     lines = [(line.code, line.unpacking, *map(values.index, line.reads)) for line in instance.lines]
-    layers = [(layer.name[cut:], layer.kind, *layer.after) for layer in instance.layers]
+    layers = [(layer.name[cut:], layer.is_named, layer.kind, *layer.after) for layer in instance.layers]
     return (
         instance.scope.title,
         instance.scope.prefix[-1],

@@ -13,8 +13,6 @@ from typing import Any
 
 from ..graph import Scope, Value
 
-LAYER = "_layer"  # in a line's code, where _0, _1 and so on are the values that it reads
-
 
 @dataclass(eq=False)
 class Layer:
@@ -25,6 +23,7 @@ class Layer:
     arrays: Any = ()  # its weights, as the framework holds them
     after: list[str] = field(default_factory=list)  # statements about it, once it is built
     name: str = ""
+    is_named: bool = True  # by the original, or for the sake of its weights
     is_shared: bool = False
     parts: list["Layer"] = field(default_factory=list)  # of a block
     block: "Block | None" = None
@@ -39,6 +38,8 @@ class Layer:
 
 @dataclass(eq=False)
 class Line:
+    """In its code, `_layer` is its layer, and `_0`, `_1` and so on are the values that it reads."""
+
     code: str
     reads: list[Value]
     targets: list[Value]

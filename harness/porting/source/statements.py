@@ -1,11 +1,13 @@
 """Turns lines into statements: names their variables, and joins those that read well as one."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from ..graph import Value
 from .lines import Line, filled, identifier, unused
 
+READ = re.compile(r"\b_(\d+)\b")
 SHORT_NAMES = "x", "y", "z"
 LONGEST_PART = 52  # characters, of an expression that is written inside the next
 FAR = 12  # lines, beyond which a value is worth a name of its own
@@ -21,7 +23,7 @@ def statements(
 ) -> list[str]:
     """`names` holds the inputs' names, and is given the rest. `expression` is the code of a line
     from that of what it reads. `joins` says whether a line may go inside the next."""
-    reads = Counter([*(x for line in lines for x in line.reads), *outputs])
+    reads = Counter([*(line.reads[int(n)] for line in lines for n in READ.findall(line.code)), *outputs])
     last = {x: place for place, line in enumerate(lines) for x in line.reads}
     last |= dict.fromkeys(outputs, len(lines))
     alive, texts, freed = {names[x]: x for x in names}, [], []

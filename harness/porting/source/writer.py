@@ -16,6 +16,7 @@ from ...siblings import load_port, ports
 from ...siblings import reference as ref
 from ..graph import Free, Graph, NeedsSizes, Node, Scope, Untranslatable, Value, any_free
 from .files import IMPORTED, WIDTH, definitions
+from .statements import READ
 from .lines import Block, Layer, Line, camel_case, filled, identifier, literal, unused
 
 OPERATORS = {
@@ -98,9 +99,10 @@ class Writer:
         self, code: str, reads: Sequence[Any], targets: Any = None, layer: Any = None, **more: Any
     ) -> Value:
         """By default it makes the node's output. A read may be a plain number."""
-        values = list(dict.fromkeys(x for x in reads if isinstance(x, Value)))
+        named = (reads[int(n)] for n in READ.findall(code))
+        values = list(dict.fromkeys(x for x in named if isinstance(x, Value)))
         parts = {
-            f"_{n}": f"_{values.index(x)}" if isinstance(x, Value) else literal(x)
+            f"_{n}": f"_{values.index(x)}" if x in values else "" if isinstance(x, Value) else literal(x)
             for n, x in enumerate(reads)
         }
         targets = [self.node.output] if targets is None else targets
@@ -121,6 +123,7 @@ class Writer:
             or (self.scopes[-1].prefix if self.scopes else "") + word
         )
         layer.name = unused(name + suffix, self.layers)
+        layer.is_named = len(layer.arrays) > 0 or bool(self.node.place.name and not suffix)
         self.layers[layer.name] = layer
         return layer
 
@@ -218,6 +221,8 @@ class Writer:
             parts.pop()
         if len(parts) == node.inputs[0].rank > 2 and set(parts[:-1]) == {":"}:
             parts = ["...", parts[-1]]
+        if self.port == "tensorflow" and len(parts) == 1 and ":" in parts[0]:
+            parts.append("...")  # a symbolic tensor takes no bare slice
         self.line(f"_0[{', '.join(parts)}]", reads)
 
     def write_einsum(self, node: Node) -> None:
