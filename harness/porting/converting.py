@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from ..recording.recording import Task
 from ..recording.side import COLOURS, TITLES, Side, open_side, undisturbed
 from ..spelling import port_named
 from .generalizing import Runs
-from .graph import Graph
+from .graph import Graph, any_free
 from .layouts import laid_out
 from .reference import network_of
 from .simplifying import absorb_padding
@@ -25,11 +26,13 @@ from .source import loading
 
 READERS = {"torch": ".pytorch.reader", "tensorflow": ".keras.reader", "reference": ".reference"}
 WRITERS = {"torch": ".pytorch.writer", "tensorflow": ".keras.writer"}
+FEWEST = 16  # numbers for each channel of a batch norm
 
 
 class Converted(NamedTuple):
     model: Any
     source: str = ""
+    samples: int = 1  # that it takes to check it in training
 
 
 def convert(model: Any, to: str, x: Any, *, training: bool = True) -> Any:
@@ -60,27 +63,42 @@ def converted(model: Any, target: str, x: Any, training: bool) -> Converted:
         raise BadInput("convert takes a model alone, without its loss or optimizer")
     if x is None:
         raise BadInput("x must be an example batch for the model")
-    x = with_two_samples(as_batch(x, "x"))
+    x = with_samples(as_batch(x, "x"), 2)  # a size of 1 would be taken for one that broadcasts
     with undisturbed():
         side = open_side(model, "model")
         side.dtype = side.dtype or dtype_for(side, x)
         result = translated(side, target, x, training)
+    x = with_samples(x, result.samples if training else 1)
     if not (report := check(model, result.model, x, training=training)).agrees:
         findings = "\n\n".join(map(str, report.findings))
         raise CannotCompare(f"the converted model does not agree with the original:\n\n{findings}")
     return result
 
 
-def with_two_samples(x: Any) -> Any:
-    """Batch norm cannot train on one, and a size of 1 would be taken for one that broadcasts."""
-    if any(array.ndim and len(array) > 1 for array in flattened(x).values()):
-        return x
+def with_samples(x: Any, count: int) -> Any:
+    """At least this many. The new ones hold the example's numbers in another order."""
+    size = max((len(array) for array in flattened(x).values() if array.ndim), default=count)
+    rng = np.random.default_rng(0)
 
-    def doubled(_: str, array: Any) -> Any:
-        other = array / 2 + 1 if array.dtype.kind == "f" else array
-        return np.concatenate([array, other]) if array.ndim else array
+    def extended(_: str, array: Any) -> Any:
+        if array.shape[:1] != (size,):
+            return array
+        more = array.take(range(count - size), 0, mode="wrap")
+        if array.dtype.kind == "f" and np.isfinite(array).all():
+            more = rng.permutation(more.ravel()).reshape(more.shape)
+            more = more * rng.uniform(0.5, 1, more.shape).astype(array.dtype)
+        return np.concatenate([array, more])
 
-    return mapped(doubled, x)
+    return mapped(extended, x) if size < count else x
+
+
+def samples_for(graph: Graph) -> int:
+    """A batch norm that trains on a few numbers magnifies rounding until nothing can be judged."""
+    norms = (
+        node.output.shape for node in graph.nodes if node.op == "batch_norm" and node.in_training
+    )
+    places = min((math.prod(shape[2:]) for shape in norms if any_free(shape[:1])), default=FEWEST)
+    return math.ceil(FEWEST / places)
 
 
 def dtype_for(side: Side, x: Any) -> str:
@@ -102,7 +120,7 @@ def translated(side: Side, target: str, x: Any, training: bool) -> Converted:
     for graph in runs.graphs():
         graph.refusals = list(runs.refusals)
         try:
-            return written(graph, side, target, training)
+            return written(graph, side, target, training)._replace(samples=samples_for(graph))
         except CannotCompare as error:
             failure = error
     raise failure

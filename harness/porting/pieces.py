@@ -2,10 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
+from ..pieces import Spec, from_spec
 from ..siblings import reference as ref
 from .graph import Graph, Shape, Value, to_last
+
+
+def piece_of(spec: Spec) -> Any:
+    return ref.Clip(spec["low"], spec["high"]) if spec["kind"] == "clip" else from_spec(spec)
 
 
 def add_piece(graph: Graph, piece: Any, x: Value, shape: Shape) -> Value:
@@ -30,9 +33,6 @@ def add_piece(graph: Graph, piece: Any, x: Value, shape: Shape) -> Value:
             return graph.elementwise(
                 "add", graph.elementwise("multiply", x, piece.scale), piece.offset
             )
-        case ref.Clip():
-            low, high = (None if np.isinf(limit) else limit for limit in (piece.low, piece.high))
-            return graph.elementwise("clip", x, low=low, high=high)
     return graph.layer(piece, x, shape).output
 
 

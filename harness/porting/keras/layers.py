@@ -10,11 +10,11 @@ from keras import layers
 
 from ...causes.readers.keras.layers import read_activation, read_layer
 from ...names import name_of
-from ...pieces import Spec, from_spec
+from ...pieces import Spec
 from ...recording.keras.models import key_of
 from ...siblings import load_port, ports
 from ..graph import Node, Untranslatable, Value, to_first, to_last
-from ..pieces import add_piece
+from ..pieces import add_piece, piece_of
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -88,7 +88,7 @@ def operation(reader: "Reader", operation: Any, x: tf.Tensor) -> Value:
 
 
 def elementwise(reader: "Reader", spec: Spec, x: tf.Tensor) -> Value:
-    piece = from_spec(spec | {"kink": "right"})
+    piece = piece_of(spec | {"kink": "right"})
     return add_piece(reader.graph, piece, reader.value(x), tuple(x.shape))
 
 
@@ -137,7 +137,7 @@ def held(reader: "Reader", spec: Spec, variables: dict[str, Any]) -> tuple[Any, 
         role for role, v in variables.items() if not reader.trains(v) and "running" not in role
     )
     names = {role: reader.variables[key_of(variable)][0] for role, variable in variables.items()}
-    return from_spec(spec | {"frozen": tuple(frozen)}), names
+    return piece_of(spec | {"frozen": tuple(frozen)}), names
 
 
 def finish(reader: "Reader", node: Node, layer: Any, names: dict[str, str]) -> None:

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from .reader import Reader
 
 ELEMENTWISE = {
-    **{"AddV2": "add", "Add": "add", "BiasAdd": "add", "Sub": "subtract", "Mul": "multiply"},
-    **{"RealDiv": "divide", "Pow": "power", "Neg": "negative", "SelectV2": "where"},
-    **{"NotEqual": "not_equal", "LessEqual": "less_equal", "GreaterEqual": "greater_equal"},
-    **{"LogicalAnd": "logical_and", "LogicalOr": "logical_or", "LogicalNot": "logical_not"},
-    **{"StopGradient": "stop_gradient"},
+    "AddV2": "add", "Add": "add", "BiasAdd": "add", "Sub": "subtract", "Mul": "multiply",
+    "RealDiv": "divide", "Pow": "power", "Neg": "negative", "SelectV2": "where",
+    "NotEqual": "not_equal", "LessEqual": "less_equal", "GreaterEqual": "greater_equal",
+    "LogicalAnd": "logical_and", "LogicalOr": "logical_or", "LogicalNot": "logical_not",
+    "StopGradient": "stop_gradient",
     **{name: name.lower() for name in ("Maximum", "Minimum", "Equal", "Less", "Greater", "Abs")},
     **{name: name.lower() for name in ("Square", "Sqrt", "Rsqrt", "Exp", "Log", "Log1p", "Erf")},
     **{name: name.lower() for name in ("Sin", "Cos")},

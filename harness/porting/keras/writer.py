@@ -27,8 +27,8 @@ Then, wherever this file is:
 
 
 SIGNS = {
-    **{"+": "add", "-": "subtract", "*": "multiply", "/": "true_divide", "**": "power"},
-    **{"<": "less", ">": "greater", "&": "logical_and", "|": "logical_or", "[": "get_item"},
+    "+": "add", "-": "subtract", "*": "multiply", "/": "true_divide", "**": "power",
+    "<": "less", ">": "greater", "&": "logical_and", "|": "logical_or", "[": "get_item",
 }
 
 

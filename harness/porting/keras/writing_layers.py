@@ -85,7 +85,9 @@ class LayerWriter(OperationWriter):
             self.line("_layer(_0, reverse=True)", node.inputs, layer=embedding)
             return
         y = self.step("_layer(_0, reverse=True)", node.inputs, embedding)
-        layer = self.named(self.bare_weight(bias, "bias" not in node.piece.frozen), "dense", "_bias")
+        layer = self.named(
+            self.bare_weight(bias, "bias" not in node.piece.frozen), "dense", "_bias"
+        )
         self.line("_0 + _layer(_0)", [y], layer=layer)
 
     def call_parts(self, node: Node, x: Value, spec: Spec, changes: dict[str, Any]) -> None:
@@ -101,9 +103,7 @@ class LayerWriter(OperationWriter):
                 x = self.padded(x, ((0, 0), *ref.windows.by_axis(spec["margins"]), (0, 0)), 0.0)
                 continue
             if not is_main and "Pool" not in name_of(built):
-                layer = self.named(
-                    self.layer_of(built), word, "_crop"
-                )
+                layer = self.named(self.layer_of(built), word, "_crop")
                 x = self.line("_layer(_0)", [x], targets, layer)
                 continue
             kind = self.stock_kind(built, spec, changes)
@@ -172,6 +172,15 @@ class LayerWriter(OperationWriter):
             self.line("ops.gelu(_0, approximate=True)", node.inputs)
         else:
             self.piece(node)
+
+    def write_clip(self, node: Node) -> None:
+        """A capped layer passes no gradient at its limits, where `ops.clip` does."""
+        if node.piece is None:
+            self.elementwise(node)
+        elif self.training or node.piece.low == 0:
+            self.piece(node)
+        else:
+            self.line("ops.clip(_0, _1, _2)", [*node.inputs, node.piece.low, node.piece.high])
 
     def write_softplus(self, node: Node) -> None:
         threshold = self.settled(node, **OWN).threshold

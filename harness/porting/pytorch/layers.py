@@ -11,11 +11,11 @@ from torch.nn import functional as F
 
 from ...causes.readers.pytorch.layers import read_call
 from ...names import name_of
-from ...pieces import Spec, array_names, from_spec
+from ...pieces import Spec, array_names
 from ...siblings import load_port, ports
 from ...siblings import reference as ref
 from ..graph import Node, Untranslatable, Value
-from ..pieces import add_piece
+from ..pieces import add_piece, piece_of
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -72,7 +72,7 @@ def holds(reader: "Reader", tensor: Tensor | None) -> bool:
 def with_arrays(reader: "Reader", spec: Spec) -> tuple[Any, dict[str, str]]:
     """The piece, and the name of each of its weights. A list is one tensor for each direction."""
     spec, names, frozen = dict(spec), {}, []
-    for role in array_names(ref.LAYERS[spec["kind"]]):
+    for role in array_names(ref.LAYERS.get(spec["kind"], ref.Clip)):
         tensors = spec[role] if isinstance(spec.get(role), list) else [spec.get(role)]
         if tensors[0] is None:
             continue
@@ -85,7 +85,7 @@ def with_arrays(reader: "Reader", spec: Spec) -> tuple[Any, dict[str, str]]:
         if len(trains) > 1 and reader.with_gradients:
             raise Untranslatable(f"a {role} that is frozen in one direction only")
         frozen += [role] if trains == {False} and not role.startswith("running") else []
-    return from_spec(spec | {"frozen": tuple(frozen)}), names
+    return piece_of(spec | {"frozen": tuple(frozen)}), names
 
 
 def named(node: Node, names: dict[str, str], suffix: str = "") -> Node:

@@ -60,7 +60,11 @@ def value_like(tensor: Tensor) -> Value:
 
 
 def is_in_place(name: str) -> bool:
-    is_operator = name.startswith(("__i", "__set")) and name not in ("__invert__", "__int__", "__index__")
+    is_operator = name.startswith(("__i", "__set")) and name not in (
+        "__invert__",
+        "__int__",
+        "__index__",
+    )
     return is_operator or name == name.strip("_") + "_"
 
 
@@ -199,7 +203,9 @@ class Reader(TorchFunctionMode):
 
     def read(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
         is_cut = self.with_gradients and not torch.is_grad_enabled()
-        if is_cut and any(isinstance(x, FunctionCtx) for f in frames() for x in f.f_locals.values()):
+        if is_cut and any(
+            isinstance(x, FunctionCtx) for f in frames() for x in f.f_locals.values()
+        ):
             raise Untranslatable("a torch.autograd.Function, with a backward pass of its own")
         if is_in_place(name) and result is args[0] and self.is_kept(result):
             self.graph.refuse("it changes one of its own weights or buffers as it runs")

@@ -126,8 +126,8 @@ class PyTorchWriter(LayerWriter):
         def joins(line: Line, following: Line) -> bool:
             is_norm = following.layer is not None and "Norm" in following.layer.kind
             return (
-                line.layer is None
-                and line.as_layer is None
+                (line.layer is None
+                and line.as_layer is None)
                 or following.layer is None
                 or is_norm
                 or not line.reads

@@ -23,8 +23,8 @@ FUNCTIONS = {  # of the layers that `forward` reads better without
         for name in ("ReLU", "ReLU6", "ELU", "SELU", "GELU", "SiLU")
     },
     **{f"nn.{name}": f"F.{name.lower()}" for name in ("Softplus", "Hardsigmoid", "Softmax")},
-    **{"nn.Sigmoid": "torch.sigmoid", "nn.Tanh": "torch.tanh"},
-    **{"nn.LeakyReLU": "F.leaky_relu", "nn.LogSoftmax": "F.log_softmax"},
+    "nn.Sigmoid": "torch.sigmoid", "nn.Tanh": "torch.tanh",
+    "nn.LeakyReLU": "F.leaky_relu", "nn.LogSoftmax": "F.log_softmax",
 }
 
 
@@ -100,7 +100,12 @@ class LayerWriter(OperationWriter):
                 code = Layer(FUNCTIONS[layer.kind], layer.arguments, layer.positional).call(["_0"])
                 x = self.function(code, [x], layer, targets)
             elif len(modules) > 1 and "Pad" in name_of(built):
-                x = self.line("_layer(_0)", [x], targets, self.named(layer, node.op, "_pad" if built is modules[0] else "_crop"))
+                x = self.line(
+                    "_layer(_0)",
+                    [x],
+                    targets,
+                    self.named(layer, node.op, "_pad" if built is modules[0] else "_crop"),
+                )
             else:
                 x = self.line("_layer(_0)", [x], targets, self.own(layer, snake_case(node.op)))
 

@@ -12,8 +12,8 @@ from ..source.writer import OPERATORS, Writer, listing, numbers_text
 
 images = load_port("torch", "images")
 CODES = OPERATORS | {
-    **{"equal": "_0 == _1", "not_equal": "_0 != _1", "stop_gradient": "_0.detach()"},
-    **{"hard_silu": "F.hardswish(_0)", "mish": "F.mish(_0)", "matmul": "_0 @ _1"},
+    "equal": "_0 == _1", "not_equal": "_0 != _1", "stop_gradient": "_0.detach()",
+    "hard_silu": "F.hardswish(_0)", "mish": "F.mish(_0)", "matmul": "_0 @ _1",
     "causal_mask": "torch.ones_like(_0, dtype=torch.bool).tril()",
 }
 MODULES = {"hard_silu": "Hardswish", "mish": "Mish"}

@@ -71,7 +71,9 @@ def outline(instance: Instance) -> Any:
     values = [*instance.inputs, *(y for line in instance.lines for y in line.targets)]
     cut = len(instance.scope.prefix)
     lines = [(line.code, line.unpacking, *map(values.index, line.reads)) for line in instance.lines]
-    layers = [(layer.name[cut:], layer.is_named, layer.kind, *layer.after) for layer in instance.layers]
+    layers = [
+        (layer.name[cut:], layer.is_named, layer.kind, *layer.after) for layer in instance.layers
+    ]
     return (
         instance.scope.title,
         instance.scope.prefix[-1],
@@ -101,6 +103,12 @@ def title_of(instance: Instance, plainest: Instance) -> str:
     more = [word for word in own if word not in known]
     if not more and own.count("add") > known.count("add"):
         more = ["skip"]
+    if not more:
+        names = [
+            [x.name[len(each.scope.prefix) :] for x in each.layers if x.is_named]
+            for each in (instance, plainest)
+        ]
+        more = [name for name in names[0] if name not in names[1]]
     return f"{title}_with_{more[0]}" if more else title
 
 

@@ -23,7 +23,9 @@ def statements(
 ) -> list[str]:
     """`names` holds the inputs' names, and is given the rest. `expression` is the code of a line
     from that of what it reads. `joins` says whether a line may go inside the next."""
-    reads = Counter([*(line.reads[int(n)] for line in lines for n in READ.findall(line.code)), *outputs])
+    reads = Counter(
+        [*(line.reads[int(n)] for line in lines for n in READ.findall(line.code)), *outputs]
+    )
     last = {x: place for place, line in enumerate(lines) for x in line.reads}
     last |= dict.fromkeys(outputs, len(lines))
     alive, texts, freed = {names[x]: x for x in names}, [], []

@@ -16,14 +16,14 @@ from ...siblings import load_port, ports
 from ...siblings import reference as ref
 from ..graph import Free, Graph, NeedsSizes, Node, Scope, Untranslatable, Value, any_free
 from .files import IMPORTED, WIDTH, definitions
-from .statements import READ
 from .lines import Block, Layer, Line, camel_case, filled, identifier, literal, unused
+from .statements import READ
 
 OPERATORS = {
-    **{"add": "_0 + _1", "subtract": "_0 - _1", "multiply": "_0 * _1", "divide": "_0 / _1"},
-    **{"power": "_0 ** _1", "negative": "-_0", "less": "_0 < _1", "less_equal": "_0 <= _1"},
-    **{"greater": "_0 > _1", "greater_equal": "_0 >= _1", "logical_not": "~_0"},
-    **{"logical_and": "_0 & _1", "logical_or": "_0 | _1"},
+    "add": "_0 + _1", "subtract": "_0 - _1", "multiply": "_0 * _1", "divide": "_0 / _1",
+    "power": "_0 ** _1", "negative": "-_0", "less": "_0 < _1", "less_equal": "_0 <= _1",
+    "greater": "_0 > _1", "greater_equal": "_0 >= _1", "logical_not": "~_0",
+    "logical_and": "_0 & _1", "logical_or": "_0 | _1",
 }
 NUMBERED = re.compile(r"([A-Za-z]+)_?\d+[a-z]?_")  # in names such as "conv2_block1_out"
 OURS = re.compile(r"gradparity\.ports\.([\w.]+)\.(\w+)")
@@ -102,7 +102,11 @@ class Writer:
         named = (reads[int(n)] for n in READ.findall(code))
         values = list(dict.fromkeys(x for x in named if isinstance(x, Value)))
         parts = {
-            f"_{n}": f"_{values.index(x)}" if x in values else "" if isinstance(x, Value) else literal(x)
+            f"_{n}": f"_{values.index(x)}"
+            if x in values
+            else ""
+            if isinstance(x, Value)
+            else literal(x)
             for n, x in enumerate(reads)
         }
         targets = [self.node.output] if targets is None else targets
