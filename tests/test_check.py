@@ -202,15 +202,9 @@ def test_what_was_not_checked_is_said():
     assert "Updates were not checked" in report.notes[0]
 
 
-def is_chain(case):
-    """Whether `convert` carries it: it has no residual block and no layer of sequences."""
-    others = reference.Add | reference.Masked | reference.Embedding | reference.PositionTable
-    return not any(isinstance(layer, others) for layer in case.layers)
-
-
-@pytest.mark.parametrize("start", range(0, 160, 10))
-def test_a_random_network_agrees_with_its_conversions(start):
-    case, dtype = next(filter(is_chain, map(draw_case, range(start, start + 100)))), "float64"
+@pytest.mark.parametrize("seed", range(0, 160, 10))
+def test_a_random_network_agrees_with_its_conversions(seed):
+    case, dtype = draw_case(seed), "float64"
     x, y = (
         case.data.inputs(slice(max(case.batch_size, 2)), dtype),
         case.data.y[: max(case.batch_size, 2)],

@@ -14,6 +14,7 @@ from convertible import IDS, MODELS, ResNet, UNet, keras_unet, normal
 from keras import layers as L
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from gradparity import CannotCompare, check, convert, reference, to_source
 
@@ -167,6 +168,20 @@ def test_names_stay_text(to):
     assert set(run(source)(x)) == set(names[:2])
 
 
+def test_packed_sequences_become_masks():
+    def forward(self, ids):
+        lengths = (ids != 0).sum(1).cpu()
+        packed = pack_padded_sequence(self.embedding(ids), lengths, True, enforce_sorted=False)
+        y, last = self.gru(packed)
+        y, _ = pad_packed_sequence(y, batch_first=True, total_length=ids.shape[1])
+        return torch.cat([y.sum(1), last[0], last[1]], 1)
+
+    gru = nn.GRU(4, 3, batch_first=True, bidirectional=True)
+    model = Forward(forward, embedding=nn.Embedding(10, 4), gru=gru)
+    ported = convert(model, "keras", np.array([[1, 2, 0], [3, 4, 5]]), training=False)
+    assert_same(ported, model, np.array([[1, 0, 0, 0, 0], [3, 4, 5, 6, 0], [7, 8, 0, 0, 0]]))
+
+
 def test_an_image_made_from_a_row_keeps_its_order():
     layers = L.Dense(18), L.Reshape((3, 3, 2)), L.Conv2D(2, 2), L.Flatten()
     model = keras.Sequential([keras.Input((4,)), *layers])
@@ -263,7 +278,7 @@ def test_what_follows_the_batch_size_or_the_mode_is_refused():
 def test_a_size_that_enters_the_arithmetic_is_fixed():
     model, x = Forward(lambda self, x: x.sum(1) / x.shape[1] ** 0.5), normal(2, 5, 4)
     assert convert(model, "keras", x).input_shape[:2] == (None, 5)
-    with pytest.raises(ValueError, match="sizes that it was converted with"):
+    with pytest.raises(ValueError, match="sizes of the example"):
         convert(model, "torch", x)(torch.zeros(2, 6, 4))
 
 

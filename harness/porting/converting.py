@@ -86,7 +86,7 @@ def with_samples(x: Any, count: int) -> Any:
         more = array.take(range(count - size), 0, mode="wrap")
         if array.dtype.kind == "f" and np.isfinite(array).all():
             more = rng.permutation(more.ravel()).reshape(more.shape)
-            more = more * rng.uniform(0.5, 1, more.shape).astype(array.dtype)
+            more = more * np.asarray(rng.uniform(0.5, 1, more.shape), array.dtype)
         return np.concatenate([array, more])
 
     return mapped(extended, x) if size < count else x

@@ -100,7 +100,8 @@ def network_of(graph: Graph) -> Any:
 
 
 def layers_for(node: Node, users: dict[Value, list[Any]]) -> list[ref.Layer]:
-    x, y, options = next(iter(node.inputs), None), node.output, node.options
+    x: Any = next(iter(node.inputs), None)
+    y, options = node.output, node.options
     if node.op == "refused":
         return []
     if node.extras:

@@ -268,7 +268,7 @@ def transposed_margins(layer: Any, shape: Any) -> Spec:
     order = to_last(len(shape)) if is_last else range(len(shape))
     output = layer.compute_output_shape(tuple(shape[axis] for axis in order))
     lengths = [output[axis] for axis in (to_first(len(shape)) if is_last else order)][2:]
-    margins, added = [], []
+    margins, added = list[int](), list[int]()
     sizes = zip(
         shape[2:], lengths, layer.kernel_size, layer.strides, layer.dilation_rate, strict=True
     )

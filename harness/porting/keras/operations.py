@@ -12,10 +12,21 @@ if TYPE_CHECKING:
     from .reader import Reader
 
 ELEMENTWISE = {
-    "AddV2": "add", "Add": "add", "BiasAdd": "add", "Sub": "subtract", "Mul": "multiply",
-    "RealDiv": "divide", "Pow": "power", "Neg": "negative", "SelectV2": "where",
-    "NotEqual": "not_equal", "LessEqual": "less_equal", "GreaterEqual": "greater_equal",
-    "LogicalAnd": "logical_and", "LogicalOr": "logical_or", "LogicalNot": "logical_not",
+    "AddV2": "add",
+    "Add": "add",
+    "BiasAdd": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "RealDiv": "divide",
+    "Pow": "power",
+    "Neg": "negative",
+    "SelectV2": "where",
+    "NotEqual": "not_equal",
+    "LessEqual": "less_equal",
+    "GreaterEqual": "greater_equal",
+    "LogicalAnd": "logical_and",
+    "LogicalOr": "logical_or",
+    "LogicalNot": "logical_not",
     "StopGradient": "stop_gradient",
     **{name: name.lower() for name in ("Maximum", "Minimum", "Equal", "Less", "Greater", "Abs")},
     **{name: name.lower() for name in ("Square", "Sqrt", "Rsqrt", "Exp", "Log", "Log1p", "Erf")},
@@ -58,7 +69,7 @@ def translate(reader: "Reader", operation: Any) -> Any:
     if not isinstance(x, Value):
         raise Untranslatable(describe(kind))
     if kind in ACTIVATIONS:
-        spec = {"kind": ACTIVATIONS[kind], "kink": "right"}
+        spec: dict[str, Any] = {"kind": ACTIVATIONS[kind], "kink": "right"}
         spec |= {"slope": float(str(np.float32(option("alpha"))))} if kind == "LeakyRelu" else {}
         return graph.layer(from_spec(spec), x, shape).output
     if kind in REDUCTIONS:

@@ -32,7 +32,7 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
     (spec, variables), *others = (cell_spec(reader, way) for way in ways)
     for other, _ in others:
         if (
-            any(np.shape(spec[name]) != np.shape(other.get(name)) for name in spec)
+            any(np.shape(spec[name]) != np.shape(other.get(name, ())) for name in spec)
             or spec["kind"] != other["kind"]
         ):
             raise Untranslatable("two directions that are different layers")

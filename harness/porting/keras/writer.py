@@ -27,8 +27,16 @@ Then, wherever this file is:
 
 
 SIGNS = {
-    "+": "add", "-": "subtract", "*": "multiply", "/": "true_divide", "**": "power",
-    "<": "less", ">": "greater", "&": "logical_and", "|": "logical_or", "[": "get_item",
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "true_divide",
+    "**": "power",
+    "<": "less",
+    ">": "greater",
+    "&": "logical_and",
+    "|": "logical_or",
+    "[": "get_item",
 }
 
 
@@ -126,9 +134,8 @@ class KerasWriter(LayerWriter):
             if (dtype := self.dtype_name(x.dtype)) != "float32":
                 arguments.append(f"dtype={dtype!r}")
             if len(names) > 1 or isinstance(inputs, dict):
-                arguments.append(
-                    f"name={unused(plain_name(key) if isinstance(key, str) else name, self.layers)!r}"
-                )
+                label = plain_name(key) if isinstance(key, str) else name
+                arguments.append(f"name={unused(label, self.layers)!r}")
             body.append(f"{name} = keras.Input({', '.join(arguments)})")
         given = nest_text(list(inputs) if isinstance(inputs, tuple) else inputs, names)
         self.taken |= set(names.values())

@@ -8,6 +8,7 @@ from keras import layers
 
 from ...names import name_of
 from ...pieces import Spec, changed
+from ...siblings import ports
 from ...siblings import reference as ref
 from ..graph import NeedsSizes, Node, Untranslatable, Value, any_free, to_first
 from ..layouts import has_channels
@@ -16,8 +17,10 @@ from ..source.writer import listing, with_gates
 from .writing_operations import OperationWriter
 
 OWN = {"kink": "right", "threshold": math.inf, "running_variance": "biased", "trains_padding": True}
-NAMED = {  # the activations that a layer takes by name, with the options that they then have
-    **dict.fromkeys(("relu6", "sigmoid", "tanh", "silu", "hard_sigmoid"), dict[str, Any]()),
+NAMED: dict[
+    str, Spec
+] = {  # the activations that a layer takes by name, with the options that they then have
+    **{name: {} for name in ("relu6", "sigmoid", "tanh", "silu", "hard_sigmoid")},
     "relu": {"slope_at_zero": 0},
     "elu": {"alpha": 1},
     "selu": {"kink": "right"},
@@ -31,11 +34,7 @@ DEPTHWISE = {3: layers.DepthwiseConv1D, 4: layers.DepthwiseConv2D}
 class LayerWriter(OperationWriter):
     def layer_of(self, built: Any, kind: type | None = None, **changes: Any) -> Layer:
         kind, extras = kind or type(built), self.node.extras if built.weights else {}
-        if (
-            not self.training
-            and not self.builder.is_builtin(kind.__new__(kind))
-            and self.dtype == "float32"
-        ):
+        if not self.training and ports.spelling.is_ours(kind) and self.dtype == "float32":
             raise Untranslatable(
                 "no stock layer does this; with training=True the source defines one"
             )
@@ -220,7 +219,8 @@ class LayerWriter(OperationWriter):
         if is_max or piece.count_padding:
             self.call_parts(node, self.padded(x, margins, value), spec, {})
         else:
-            pool = f"ops.average_pool(ops.pad({{}}, {margins}), {spec['size']}, {spec['stride']}, data_format='channels_last')"
+            window = f"{spec['size']}, {spec['stride']}, data_format='channels_last'"
+            pool = f"ops.average_pool(ops.pad({{}}, {margins}), {window})"
             share = self.step(pool.format("ops.ones_like(_0)"), [x])
             self.line(f"{pool.format('_0')} / _1", [x, share])
 
@@ -296,10 +296,10 @@ class LayerWriter(OperationWriter):
         if used == [node.output] or (used == last and len(last) == 1):
             return used, {}
         [user, *others] = {user for y in used for user in self.users[y]}
-        if used == last and not others and user and user.op == "concatenate":
-            if user.inputs == last and user.options["axis"] == 1:
-                self.done.add(user)
-                return user.outputs, {}
+        is_joined = user and user.op == "concatenate" and user.options["axis"] == 1
+        if is_joined and not others and used == last == user.inputs:
+            self.done.add(user)
+            return user.outputs, {}
         return node.outputs, {"return_state": True}
 
     def write_self_attention(self, node: Node) -> None:

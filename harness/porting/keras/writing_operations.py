@@ -1,5 +1,6 @@
 """Tensor operations as Keras code."""
 
+from operator import itemgetter
 from typing import Any
 
 import keras
@@ -183,7 +184,7 @@ class OperationWriter(Writer):
     def write_reduce(self, node: Node) -> None:
         [x], (function, axes, keepdims) = (
             node.inputs,
-            map(node.options.get, ("function", "axes", "keepdims")),
+            itemgetter("function", "axes", "keepdims")(node.options),
         )
         if function == "first_max" and self.training:
             code = "_0"
@@ -194,7 +195,8 @@ class OperationWriter(Writer):
                 [x],
             )
             return
-        function, settings = function.removeprefix("first_"), {"keepdims": True} if keepdims else {}
+        function = function.removeprefix("first_")
+        settings: dict[str, Any] = {"keepdims": True} if keepdims else {}
         is_pooling = x.rank in (3, 4) and axes == tuple(range(1, x.rank - 1)) and x.dtype == "float"
         if is_pooling and function in ("mean", "max") and not self.has_masks():
             kind = f"Global{'Average' if function == 'mean' else 'Max'}Pooling{len(axes)}D"

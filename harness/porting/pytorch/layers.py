@@ -53,7 +53,7 @@ def read(reader: "Reader", name: str, function: Any, args: Any, kwargs: Any, res
         return embedding(reader, result, *args, **kwargs)
     if name in NOT_LAYERS or not isinstance(result, Tensor):
         return None
-    if (spec := read_call(function, args, kwargs)) is None:
+    if (spec := read_call(F.dropout2d if name == "dropout1d" else function, args, kwargs)) is None:
         return None
     x = args[0] if args else kwargs["input"]
     if spec["kind"] == "dense" and not all(holds(reader, spec[k]) for k in ("weight", "bias")):
@@ -73,7 +73,7 @@ def with_arrays(reader: "Reader", spec: Spec) -> tuple[Any, dict[str, str]]:
     """The piece, and the name of each of its weights. A list is one tensor for each direction."""
     spec, names, frozen = dict(spec), {}, []
     for role in array_names(ref.LAYERS.get(spec["kind"], ref.Clip)):
-        tensors = spec[role] if isinstance(spec.get(role), list) else [spec.get(role)]
+        tensors: Any = spec[role] if isinstance(spec.get(role), list) else [spec.get(role)]
         if tensors[0] is None:
             continue
         if not all(holds(reader, tensor) for tensor in tensors):
@@ -136,8 +136,14 @@ def embedding(
 def recurrent(
     reader: "Reader", name: str, x: Tensor, start: Any, weights: Any, *settings: Any
 ) -> Any:
-    if not isinstance(weights, list | tuple) or isinstance(settings[0], list):
-        raise Untranslatable("a recurrent layer on a PackedSequence")
+    mask = None
+    if not isinstance(
+        settings[0], bool
+    ):  # x is a PackedSequence's data, and its batch_sizes follow
+        mask, start, weights = reader.value(start), weights, settings[0]
+        settings = (*settings[1:], True)
+        if not mask.made_by("less_equal"):
+            raise Untranslatable("a PackedSequence that pack_padded_sequence did not make")
     has_biases, depth, rate, is_training, bidirectional, batch_first = settings
     graph, directions = reader.graph, 1 + bidirectional
     roles = ref.Recurrent.parameters[: 4 if has_biases else 2]
@@ -158,7 +164,7 @@ def recurrent(
         rows = range(level * directions, (level + 1) * directions)
         state = [graph.along(each, 0, row) for row in rows for each in starts]
         node = named(
-            graph.recurrent(piece, y, None, state), names, f".l{level}" if depth > 1 else ""
+            graph.recurrent(piece, y, mask, state), names, f".l{level}" if depth > 1 else ""
         )
         y, last = node.output, last + node.outputs[1:]
     states = [graph.stack(last[n :: len(starts)], 0) for n in range(len(starts))]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # These take only their shape and dtype from their argument.
 CREATORS = {
+    "zeros",
     "zeros_like",
     "ones_like",
     "full_like",
@@ -41,13 +42,27 @@ RESHAPES = {
     "reshape_as",
 }
 CASTS = {"to", "float", "double", "long", "int", "bool", "type", "type_as"}
-COPIES = {"contiguous", "clone", "cpu", "requires_grad", "positive"}
+COPIES = {"as_tensor", "contiguous", "clone", "cpu", "requires_grad", "positive"}
 NAMES = {
-    "sub": "subtract", "mul": "multiply", "div": "divide", "truediv": "divide", "pow": "power",
-    "true_divide": "divide", "neg": "negative", "hardswish": "hard_silu",
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal",
-    "gt": "greater", "ge": "greater_equal", "detach": "stop_gradient", "data": "stop_gradient",
-    "and": "logical_and", "or": "logical_or", "invert": "logical_not",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "truediv": "divide",
+    "pow": "power",
+    "true_divide": "divide",
+    "neg": "negative",
+    "hardswish": "hard_silu",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "detach": "stop_gradient",
+    "data": "stop_gradient",
+    "and": "logical_and",
+    "or": "logical_or",
+    "invert": "logical_not",
 }
 ARITHMETIC = "add", "sub", "mul", "div", "truediv", "pow", "and", "or"
 OPERATIONS: dict[str, Callable[..., Any]] = {}

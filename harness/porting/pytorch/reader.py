@@ -18,10 +18,9 @@ from ...recording.pytorch.hooks import gradient_hooks
 from ...recording.pytorch.snapshot import uncompiled
 from ...recording.source_lines import is_users
 from ..graph import Graph, Node, Place, Scope, Untranslatable, Value, substituted
-from . import layers
+from . import layers, packing
 from .operations import CREATORS, translate
 
-CONTAINERS = nn.ModuleList, nn.ModuleDict
 READ_OUTS = {"bool", "item", "int", "float", "index", "tolist", "numpy", "array", "equal"}
 READ_OUTS |= {"allclose", "is_nonzero", "contains"}
 
@@ -196,7 +195,7 @@ class Reader(TorchFunctionMode):
             return result
         if next(found_in(made, Tensor), None) is not None:
             self.note(partial(self.read, name, function, args, kwargs, made), tensors, made)
-        elif name.strip("_") in READ_OUTS and self.stack:
+        elif name.strip("_") in READ_OUTS and not packing.is_packing(next(frames())):
             self.graph.place = self.place()
             self.graph.refuse("Python reads a tensor's numbers here, as in a branch on the data")
         return result
@@ -209,8 +208,11 @@ class Reader(TorchFunctionMode):
             raise Untranslatable("a torch.autograd.Function, with a backward pass of its own")
         if is_in_place(name) and result is args[0] and self.is_kept(result):
             self.graph.refuse("it changes one of its own weights or buffers as it runs")
-        if (made := layers.read(self, name.strip("_"), function, args, kwargs, result)) is None:
-            made = translate(self, name.strip("_"), args, kwargs, result)
+        name, caller, made = name.strip("_"), next(frames()), None
+        if packing.is_packing(caller):
+            made = packing.read(self, name, args, caller)
+        made = made or layers.read(self, name, function, args, kwargs, result)
+        made = made or translate(self, name, args, kwargs, result)
         if is_cut:
             made = substituted(made, self.without_gradient)
         return made

@@ -73,23 +73,13 @@ class PyTorchWriter(LayerWriter):
         return name
 
     def is_chain(self) -> bool:
-        values = [self.graph.inputs, *(line.targets[0] for line in self.lines)]
-        return (
-            values[-1] is self.graph.outputs
-            and not self.graph.is_pinned
-            and all(
-                line.reads == [x]
-                and (
-                    line.as_layer
-                    or (
-                        line.code == "_layer(_0)"
-                        and len(line.targets) == 1
-                        and not line.layer.is_shared
-                    )
-                )  # type: ignore[union-attr]
-                for x, line in zip(values, self.lines, strict=False)
-            )
-        )
+        x = self.graph.inputs
+        for line in self.lines:
+            is_called = line.layer and line.code == "_layer(_0)" and not line.layer.is_shared
+            if line.reads != [x] or len(line.targets) > 1 or not (line.as_layer or is_called):
+                return False
+            [x] = line.targets
+        return x is self.graph.outputs and not self.graph.is_pinned
 
     def chain(self) -> list[str]:
         layers: list[Any] = [line.as_layer or line.layer for line in self.lines]
@@ -98,7 +88,8 @@ class PyTorchWriter(LayerWriter):
             model = f"nn.Sequential({', '.join(layer.call() for layer in layers)})"
         else:
             self.names = attributes(layers)
-            model = f"nn.Sequential(OrderedDict({', '.join(f'{name}={x.call()}' for x, name in self.names.items())}))"
+            items = (f"{name}={layer.call()}" for layer, name in self.names.items())
+            model = f"nn.Sequential(OrderedDict({', '.join(items)}))"
         after = [
             filled(code, {"_layer": f"model[{name}]" if name.isdigit() else f"model.{name}"})
             for layer, name in self.names.items()
@@ -115,7 +106,7 @@ class PyTorchWriter(LayerWriter):
             body += (filled(code, {"_layer": f"self.{name}"}) for code in layer.after)
         head = f"def __init__({', '.join(['self', *block.parameters])}):"
         lines = [f"class {block.title}(nn.Module):", *suite(head, body + start, 1), ""]
-        return "\n".join(lines + suite(*forward, 1))
+        return "\n".join(lines + suite(forward[0], forward[1], 1))
 
     def body(self, block: Block, layers: dict[Layer, str], names: dict[Value, str]) -> list[str]:
         def expression(line: Line, reads: dict[str, str]) -> str:
@@ -126,8 +117,7 @@ class PyTorchWriter(LayerWriter):
         def joins(line: Line, following: Line) -> bool:
             is_norm = following.layer is not None and "Norm" in following.layer.kind
             return (
-                (line.layer is None
-                and line.as_layer is None)
+                (line.layer is None and line.as_layer is None)
                 or following.layer is None
                 or is_norm
                 or not line.reads
@@ -156,7 +146,7 @@ class PyTorchWriter(LayerWriter):
                 sizes = " or ".join(f"{name}.shape[{axis}] != {x.shape[axis]}" for axis in axes)
                 start += [
                     f"if {sizes}:",
-                    f'    raise ValueError("{name} must have the sizes that it was converted with")',
+                    f'    raise ValueError("{name} must have the sizes of the example")',
                 ]
         body = start + self.body(block, self.names, names)
         result = nest_text(self.graph.outputs, names)

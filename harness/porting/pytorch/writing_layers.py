@@ -23,8 +23,10 @@ FUNCTIONS = {  # of the layers that `forward` reads better without
         for name in ("ReLU", "ReLU6", "ELU", "SELU", "GELU", "SiLU")
     },
     **{f"nn.{name}": f"F.{name.lower()}" for name in ("Softplus", "Hardsigmoid", "Softmax")},
-    "nn.Sigmoid": "torch.sigmoid", "nn.Tanh": "torch.tanh",
-    "nn.LeakyReLU": "F.leaky_relu", "nn.LogSoftmax": "F.log_softmax",
+    "nn.Sigmoid": "torch.sigmoid",
+    "nn.Tanh": "torch.tanh",
+    "nn.LeakyReLU": "F.leaky_relu",
+    "nn.LogSoftmax": "F.log_softmax",
 }
 
 
@@ -126,7 +128,8 @@ class LayerWriter(OperationWriter):
                 if piece.padded_output == "previous" and self.users[node.output]
                 else []
             )
-            code = f"{self.borrow(parts.run_masked)}({', '.join(['_layer', '_0', '_1', *start, *repeat])})"
+            arguments = ", ".join(["_layer, _0, _1", *start, *repeat])
+            code = f"{self.borrow(parts.run_masked)}({arguments})"
         last = [Value(()) for _ in range(size)]
         if not any(self.users[y] for y in node.outputs[1:]):
             self.line(code, node.inputs, [node.output, Value(())], layer)

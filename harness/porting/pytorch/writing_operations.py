@@ -1,6 +1,7 @@
 """Tensor operations as PyTorch code."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,12 @@ from ..source.writer import OPERATORS, Writer, listing, numbers_text
 
 images = load_port("torch", "images")
 CODES = OPERATORS | {
-    "equal": "_0 == _1", "not_equal": "_0 != _1", "stop_gradient": "_0.detach()",
-    "hard_silu": "F.hardswish(_0)", "mish": "F.mish(_0)", "matmul": "_0 @ _1",
+    "equal": "_0 == _1",
+    "not_equal": "_0 != _1",
+    "stop_gradient": "_0.detach()",
+    "hard_silu": "F.hardswish(_0)",
+    "mish": "F.mish(_0)",
+    "matmul": "_0 @ _1",
     "causal_mask": "torch.ones_like(_0, dtype=torch.bool).tril()",
 }
 MODULES = {"hard_silu": "Hardswish", "mish": "Mish"}
@@ -149,12 +154,13 @@ class OperationWriter(Writer):
     def write_reduce(self, node: Node) -> None:
         [x], (function, axes, keepdims) = (
             node.inputs,
-            map(node.options.get, ("function", "axes", "keepdims")),
+            itemgetter("function", "axes", "keepdims")(node.options),
         )
         is_pooling = x.rank in (3, 4) and axes == tuple(range(2, x.rank))
-        pool = {"mean": "Avg", "first_max": "Max"}.get(
-            function, None if self.training or function != "max" else "Max"
+        function = (
+            "first_max" if function == "max" and is_pooling and not self.training else function
         )
+        pool = {"mean": "Avg", "first_max": "Max"}.get(function)
         if is_pooling and pool and x.dtype == "float":
             pooled = node.outputs if keepdims else [Value(())]
             name = f"adaptive_{pool.lower()}_pool{len(axes)}d"
@@ -182,7 +188,7 @@ class OperationWriter(Writer):
         self.line(f"_0.{name}({arguments})" + (".values" if function == "first_max" else ""), [x])
 
     def write_pad(self, node: Node) -> None:
-        margins, value, mode = map(node.options.get, ("margins", "value", "mode"))
+        margins, value, mode = itemgetter("margins", "value", "mode")(node.options)
         while len(margins) > 2 - (node.output.rank < 4) and not any(margins[0]):
             margins = margins[1:]
         pad = images.last_axis_first(tuple(np.ravel(margins).tolist()))

@@ -7,6 +7,7 @@ import re
 import sys
 import tokenize
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from ...siblings import ports
@@ -139,8 +140,6 @@ def wrapped(text: str, depth: int) -> list[str]:
     if len(indent + inside) + 4 <= WIDTH or len(marks) == 2:
         middle = wrapped(inside, depth + 1)
     else:
-        items = (
-            text[start + 1 : end].strip() for start, end in zip(marks, marks[1:], strict=False)
-        )
+        items = (text[start + 1 : end].strip() for start, end in pairwise(marks))
         middle = [line for item in items if item for line in wrapped(f"{item},", depth + 1)]
     return [indent + text[: marks[0] + 1], *middle, indent + text[marks[-1] :]]

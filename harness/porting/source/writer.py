@@ -20,10 +20,19 @@ from .lines import Block, Layer, Line, camel_case, filled, identifier, literal, 
 from .statements import READ
 
 OPERATORS = {
-    "add": "_0 + _1", "subtract": "_0 - _1", "multiply": "_0 * _1", "divide": "_0 / _1",
-    "power": "_0 ** _1", "negative": "-_0", "less": "_0 < _1", "less_equal": "_0 <= _1",
-    "greater": "_0 > _1", "greater_equal": "_0 >= _1", "logical_not": "~_0",
-    "logical_and": "_0 & _1", "logical_or": "_0 | _1",
+    "add": "_0 + _1",
+    "subtract": "_0 - _1",
+    "multiply": "_0 * _1",
+    "divide": "_0 / _1",
+    "power": "_0 ** _1",
+    "negative": "-_0",
+    "less": "_0 < _1",
+    "less_equal": "_0 <= _1",
+    "greater": "_0 > _1",
+    "greater_equal": "_0 >= _1",
+    "logical_not": "~_0",
+    "logical_and": "_0 & _1",
+    "logical_or": "_0 | _1",
 }
 NUMBERED = re.compile(r"([A-Za-z]+)_?\d+[a-z]?_")  # in names such as "conv2_block1_out"
 OURS = re.compile(r"gradparity\.ports\.([\w.]+)\.(\w+)")
