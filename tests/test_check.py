@@ -202,9 +202,15 @@ def test_what_was_not_checked_is_said():
     assert "Updates were not checked" in report.notes[0]
 
 
-@pytest.mark.parametrize("seed", range(0, 160, 10))
-def test_a_random_network_agrees_with_its_conversions(seed):
-    case, dtype = draw_case(seed), "float64"
+def has_dense_gradients(case):
+    """Keras' optimizers take an embedding's gradient row by row, which `check` reports."""
+    return not isinstance(case.layers[0], reference.Embedding)
+
+
+@pytest.mark.parametrize("start", range(0, 160, 10))
+def test_a_random_network_agrees_with_its_conversions(start):
+    cases = map(draw_case, range(start, start + 100))
+    case, dtype = next(filter(has_dense_gradients, cases)), "float64"
     x, y = (
         case.data.inputs(slice(max(case.batch_size, 2)), dtype),
         case.data.y[: max(case.batch_size, 2)],

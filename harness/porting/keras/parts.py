@@ -18,7 +18,7 @@ def repeat_like(x: Any, axis: int, other: Any, other_axis: int) -> Any:
     """Repeats x along an axis of length 1, to a length that is known only when the model runs."""
     row = other[tuple(slice(None) if a == other_axis else 0 for a in range(other.ndim))]
     shape = [-1 if a == axis else 1 for a in range(x.ndim)]
-    return ops.cast(x + ops.reshape(ops.zeros_like(row, x.dtype), shape), x.dtype)
+    return ops.cast(ops.add(x, ops.reshape(ops.zeros_like(row, x.dtype), shape)), x.dtype)
 
 
 def first_max(x: Any, axis: int) -> Any:

@@ -61,7 +61,7 @@ class LayerWriter(OperationWriter):
         elif isinstance(piece, ref.LayerNorm):
             sizes = x.shape[-len(piece.axes) :]
             shape = (1, 1, *sizes) if len(sizes) == 3 else (1, *sizes)  # which is no image
-            changes["axis"] = list(piece.axes) if len(sizes) > 1 else -1
+            changes |= {"axis": list(piece.axes)} if len(sizes) > 1 else {}
         is_fixed = node.op == "batch_norm" and set(piece.frozen) >= piece.arrays().keys() & {
             "weight",
             "bias",

@@ -15,6 +15,11 @@ MERGES = {"add": "Add", "multiply": "Multiply", "subtract": "Subtract"}
 MOST_NUMBERS = 16  # of a constant that is written out
 
 
+def is_numpy(x: Any) -> bool:
+    """NumPy's own operators would try to make an array of a symbolic tensor."""
+    return isinstance(x, Value) and (x.made_by("constant") or x.made_by("full"))
+
+
 class OperationWriter(Writer):
     port = "tensorflow"
 
@@ -49,8 +54,10 @@ class OperationWriter(Writer):
             low, high = options["low"], options["high"]
             code = "ops.maximum(_0, _1)" if high is None else "ops.clip(_0, _1, _2)"
             self.line("ops.minimum(_0, _2)" if low is None else code, [*inputs, low, high])
+        elif op in OPERATORS and not is_numpy(inputs[0]):
+            self.line(OPERATORS[op], inputs)
         else:
-            self.line(OPERATORS.get(op, f"ops.{op}({listing(inputs)})"), inputs)
+            self.line(f"ops.{op}({listing(inputs)})", inputs)
 
     def bare_weight(self, array: Any, trains: bool) -> Layer:
         arguments = {"shape": repr(array.shape)}
@@ -159,7 +166,7 @@ class OperationWriter(Writer):
 
     def write_concatenate(self, node: Node) -> None:
         axis, y = node.options["axis"], node.output
-        if axis and y.dtype == "float" and not any(x.made_by("constant") for x in node.inputs):
+        if axis and y.dtype == "float" and not any(map(is_numpy, node.inputs)):
             settings = {} if axis == y.rank - 1 else {"axis": axis}
             layer = self.stock("Concatenate", "concatenate", **settings)
             layer.defaults["axis"] = "-1"
