@@ -182,6 +182,15 @@ def test_packed_sequences_become_masks():
     assert_same(ported, model, np.array([[1, 0, 0, 0, 0], [3, 4, 5, 6, 0], [7, 8, 0, 0, 0]]))
 
 
+@pytest.mark.parametrize("to", ["keras", "reference"])
+def test_a_dense_layer_written_by_hand_on_whole_numbers(to):
+    weights = {"w": nn.Parameter(torch.randn(4, 3)), "b": nn.Parameter(torch.randn(3))}
+    model = Forward(lambda self, x: x @ self.w + self.b, **weights)
+    ported = convert(model, to, np.arange(8).reshape(2, 4))
+    assert type(ported.layers[-1]).__name__ == "Dense"
+    assert_same(ported, model, ROWS)
+
+
 def test_an_image_made_from_a_row_keeps_its_order():
     layers = L.Dense(18), L.Reshape((3, 3, 2)), L.Conv2D(2, 2), L.Flatten()
     model = keras.Sequential([keras.Input((4,)), *layers])

@@ -18,10 +18,11 @@ from ..recording.recording import Task
 from ..recording.side import COLOURS, TITLES, Side, open_side, undisturbed
 from ..spelling import port_named
 from .generalizing import Runs
-from .graph import Graph, any_free
+from .graph import Graph
 from .layouts import laid_out
 from .reference import network_of
 from .simplifying import absorb_padding
+from .sizes import any_free
 from .source import loading
 
 READERS = {"torch": ".pytorch.reader", "tensorflow": ".keras.reader", "reference": ".reference"}
@@ -113,6 +114,10 @@ def translated(side: Side, target: str, x: Any, training: bool) -> Converted:
         raise refusal(side, target, obstacles)
     if side.framework == target == "reference":
         return Converted(copy.deepcopy(side.model))
+    if any(array.dtype.kind != "f" for array in flattened(x).values()):
+        side.record(Task(x))  # which finds out whether whole numbers are data to it, or ids
+        dtypes = {tensor.dtype for tensor in getattr(side.model, "inputs", None) or ()}
+        side.takes_floats |= side.framework == "tensorflow" and dtypes == {side.dtype}
     trace = import_module(READERS[side.framework], __package__).trace
     runs, failure = Runs(side, partial(trace, side, training), x, training), CannotCompare()
     if runs.refusals and not runs.graph.nodes:

@@ -16,8 +16,9 @@ from ..pieces import options
 from ..recording.nests import flattened, found_in, mapped
 from ..recording.side import Side
 from ..siblings import reference as ref
-from .graph import Graph, Node, Value, size_of, substituted
+from .graph import Graph, Node, Value, substituted
 from .simplifying import simplify
+from .sizes import size_of
 
 Trace = Callable[[Any, bool], Graph]  # from the inputs, and whether to train
 Axes = frozenset[tuple[str, int]]  # that change together, each an input's path and an axis of it

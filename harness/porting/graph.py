@@ -4,7 +4,6 @@ A reader writes each layer in the reference's layout, between transposes if need
 `layouts.py` then removes the transposes that the target framework does not need.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,8 +13,7 @@ import numpy as np
 from ..names import printable
 from ..recording.nests import found_in
 from ..siblings import reference as ref
-
-Shape = tuple[int, ...]
+from .sizes import Shape
 
 COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 LOGICAL = {"logical_and", "logical_or", "logical_not"}
@@ -35,48 +33,6 @@ class Untranslatable(Exception):
 
 class NeedsSizes(Untranslatable):
     """It could be written if the sizes of its input were fixed."""
-
-
-class Free(int):
-    """A size that follows the size of the input. As a number it is that of the example."""
-
-    series: Shape  # what it was in each run
-
-    def __new__(cls, series: Sequence[int]) -> "Free":
-        size = super().__new__(cls, series[0])
-        size.series = tuple(series)
-        return size
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Free) and other.series == self.series
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(self.series)
-
-
-def size_of(series: Sequence[int]) -> int:
-    return int(series[0]) if len(set(series)) == 1 else Free(series)
-
-
-def product(sizes: Sequence[int]) -> int:
-    runs = max((len(size.series) for size in sizes if isinstance(size, Free)), default=1)
-    each = [size.series if isinstance(size, Free) else (size,) * runs for size in sizes]
-    return size_of([math.prod(series[run] for series in each) for run in range(runs)])
-
-
-def any_free(sizes: Sequence[Any]) -> bool:
-    return any(isinstance(size, Free) for size in sizes)
-
-
-def to_last(rank: int) -> Shape:
-    return (0, *range(2, rank), 1)
-
-
-def to_first(rank: int) -> Shape:
-    return (0, rank - 1, *range(1, rank - 1))
 
 
 class Scope(NamedTuple):

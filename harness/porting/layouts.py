@@ -14,20 +14,9 @@ import numpy as np
 from ..pieces import changed
 from ..recording.nests import found_in
 from ..siblings import reference as ref
-from .graph import (
-    ELEMENTWISE,
-    Graph,
-    Node,
-    Place,
-    Shape,
-    Value,
-    any_free,
-    product,
-    substituted,
-    to_first,
-    to_last,
-)
+from .graph import ELEMENTWISE, Graph, Node, Place, Value, substituted
 from .simplifying import simplify
+from .sizes import Shape, any_free, product, to_first, to_last
 
 ALONG_AN_AXIS = "concatenate", "flip", "cumsum", "softmax", "log_softmax"
 BY_CHANNEL = "batch_norm", "group_norm", "instance_norm", "pixel_shuffle", "resize"

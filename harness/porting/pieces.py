@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from ..pieces import Spec, from_spec
+import numpy as np
+
+from ..pieces import Spec, changed, from_spec
 from ..siblings import reference as ref
-from .graph import Graph, Shape, Value, to_last
+from .graph import Graph, Value
+from .sizes import Shape, to_last
 
 
 def piece_of(spec: Spec) -> Any:
@@ -40,3 +43,15 @@ def covers(pool: Any, shape: Shape) -> bool:
     """Whether its one window is the whole input, as in `F.max_pool1d(x, x.size(2))`."""
     is_chosen = pool.stride in (None, pool.size) and max(pool.size) > 3
     return is_chosen and tuple(pool.size) == shape[2:] and not any(pool.margins(shape))
+
+
+def with_gates(piece: Any, order: str) -> Any:
+    """A GRU with its gates in this order."""
+    if not isinstance(piece, ref.GRU) or piece.gate_order == order:
+        return piece
+    places, axis = [piece.gate_order.index(gate) for gate in order], int(piece.bidirectional)
+    arrays = {
+        name: np.concatenate([np.split(array, 3, axis)[place] for place in places], axis)
+        for name, array in piece.arrays().items()
+    }
+    return changed(piece, gate_order=order, **arrays)

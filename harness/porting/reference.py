@@ -7,8 +7,9 @@ import numpy as np
 from ..names import layer_names
 from ..pieces import changed
 from ..siblings import reference as ref
-from .graph import Graph, Node, Place, Untranslatable, Value, dtype_of, to_first, to_last
+from .graph import Graph, Node, Place, Untranslatable, Value, dtype_of
 from .pieces import add_piece
+from .sizes import to_first, to_last
 
 
 def trace(side: Any, _with_gradients: bool, x: Any, training: bool) -> Graph:

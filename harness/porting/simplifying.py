@@ -5,7 +5,8 @@ from typing import Any
 
 from ..pieces import changed
 from ..siblings import reference as ref
-from .graph import ARRAYS, Graph, Node, Value, any_free, substituted
+from .graph import ARRAYS, Graph, Node, Value, substituted
+from .sizes import any_free
 
 Users = dict[Value, list[Any]]
 RECURRENT = "rnn", "lstm", "gru"
@@ -94,6 +95,30 @@ def neutral(node: Node, users: Users) -> Value | None:
     return x if is_idle and x.dtype == node.output.dtype else None
 
 
+def matmul(node: Node, users: Users) -> None:
+    """`x @ W` is a dense layer."""
+    x, weight = node.inputs
+    if weight.made_by("weight") and weight.rank == 2 and is_own_array(weight, users):
+        frozen = () if weight.node.options["trains"] else ("weight",)
+        node.op, node.piece = "dense", ref.Dense(weight.node.options["array"].T, frozen=frozen)
+        node.inputs, node.weights = [x], weight.node.weights
+        node.place = node.place._replace(name=node.place.name or weight.node.place.name)
+
+
+def add(node: Node, users: Users) -> Value | None:
+    """And `+ b` is its bias."""
+    x, bias = node.inputs
+    if len(node.reads) < 2 or not (x.made_by("dense") and bias.made_by("weight")):
+        return neutral(node, users)
+    dense, is_alone = x.node, len(users[x]) == 1 and is_own_array(bias, users)
+    if not is_alone or dense.piece.bias is not None or bias.shape != x.shape[-1:]:
+        return None
+    frozen = dense.piece.frozen + (() if bias.node.options["trains"] else ("bias",))
+    dense.piece = changed(dense.piece, bias=bias.node.options["array"], frozen=frozen)
+    dense.weights = dense.weights | {"bias": bias.node.weights["weight"]}
+    return x
+
+
 def as_numbers(node: Node, _: Users) -> None:
     """An operand that is one number throughout need not be a tensor."""
     whole = [x for x in node.reads if x.shape == node.output.shape and not x.made_by("full")]
@@ -142,9 +167,9 @@ def is_zero(x: Value) -> bool:
 RULES: dict[str, Any] = {
     **{
         rule.__name__: rule
-        for rule in (reshape, transpose, index, logical_not, pad, expand, dropout)
+        for rule in (matmul, add, reshape, transpose, index, logical_not, pad, expand, dropout)
     },
-    **dict.fromkeys(("add", "subtract", "multiply", "divide"), neutral),
+    **dict.fromkeys(("subtract", "multiply", "divide"), neutral),
     **dict.fromkeys(("where", "power", "maximum", "minimum"), as_numbers),
     **dict.fromkeys(("logical_or", "logical_and"), logical_or),
     **dict.fromkeys(RECURRENT, recurrent),

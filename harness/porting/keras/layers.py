@@ -13,8 +13,9 @@ from ...names import name_of
 from ...pieces import Spec
 from ...recording.keras.models import key_of
 from ...siblings import load_port, ports
-from ..graph import Node, Untranslatable, Value, to_first, to_last
+from ..graph import Node, Untranslatable, Value
 from ..pieces import add_piece, piece_of
+from ..sizes import to_first, to_last
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -162,6 +163,7 @@ def read(reader: "Reader", layer: Any, args: Any, kwargs: Any) -> Any:
         layer = layer.layer
     elif mask is not None and not isinstance(layer, layers.Dense):
         raise Untranslatable("a mask on this layer")
+    x = graph.cast(x, "int" if isinstance(layer, layers.Embedding) else "float")
     shape = tuple(layer.compute_output_shape(x.shape))
     order = tuple(range(x.rank))
     if isinstance(layer, BY_CHANNEL):

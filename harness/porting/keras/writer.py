@@ -3,13 +3,23 @@
 import re
 from typing import Any
 
-from ..graph import Free, Value
+from ..graph import Value
+from ..sizes import Free
 from ..source.blocks import fold
 from ..source.files import definitions, file_text, suite
-from ..source.lines import Block, Layer, Line, filled, identifier, snake_case, unused
+from ..source.lines import (
+    Block,
+    Layer,
+    Line,
+    filled,
+    identifier,
+    nest_text,
+    plain_name,
+    snake_case,
+    unused,
+)
 from ..source.statements import returning, statements
-from ..source.writer import nest_text, plain_name
-from .writing_layers import LayerWriter
+from .writing_sequences import SequenceWriter
 
 DOCSTRING = """{title} in Keras, converted from {framework}{purpose}.
 
@@ -44,7 +54,7 @@ def stem(name: str) -> str:
     return re.sub(r"_\d+$|_", "", name).lower()
 
 
-class KerasWriter(LayerWriter):
+class KerasWriter(SequenceWriter):
     def text(self) -> str:
         borrowed, self.taken = definitions(self.borrowed), self.reserved()
         for layer in self.layers.values():

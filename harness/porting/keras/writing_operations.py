@@ -6,9 +6,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..graph import Free, NeedsSizes, Node, Value, any_free
-from ..source.lines import Layer, literal
-from ..source.writer import OPERATORS, Writer, listing, numbers_text
+from ..graph import NeedsSizes, Node, Value
+from ..sizes import Free, any_free
+from ..source.lines import Layer, listing, literal, numbers_text
+from ..source.writer import OPERATORS, Writer
 from . import parts
 
 MERGES = {"add": "Add", "multiply": "Multiply", "subtract": "Subtract"}

@@ -16,6 +16,7 @@ from ...siblings import load_port, ports
 from ...siblings import reference as ref
 from ..graph import Node, Untranslatable, Value
 from ..pieces import add_piece, piece_of
+from .functions import interpolate
 
 if TYPE_CHECKING:
     from .reader import Reader
@@ -26,7 +27,7 @@ NORMS = {  # as the ports and converted models have them
     "BiasedBatchNorm": {"running_variance": "biased"},
     "FrozenBatchNorm": {},
 }
-NOT_LAYERS = "matmul", "mm", "pad", "clamp", "clip", "interpolate", "pixel_shuffle"
+NOT_LAYERS = "matmul", "mm", "pad", "clamp", "clip", "pixel_shuffle"
 
 
 def is_whole(module: nn.Module) -> bool:
@@ -49,6 +50,8 @@ def read(reader: "Reader", name: str, function: Any, args: Any, kwargs: Any, res
         bound = inspect.signature(F.multi_head_attention_forward).bind(*args, **kwargs)
         bound.apply_defaults()
         return attention(reader, **bound.arguments)
+    if name == "interpolate":
+        return interpolate(reader.graph, tuple(result.shape), reader.value(args[0]), **kwargs)
     if name == "embedding":
         return embedding(reader, result, *args, **kwargs)
     if name in NOT_LAYERS or not isinstance(result, Tensor):
@@ -123,8 +126,8 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Value:
-    if max_norm is not None or (scale_grad_by_freq and reader.with_gradients):
-        raise Untranslatable("an embedding with max_norm or scale_grad_by_freq")
+    if max_norm is not None or ((scale_grad_by_freq or sparse) and reader.with_gradients):
+        raise Untranslatable("an embedding with max_norm, scale_grad_by_freq or sparse")
     if padding_idx not in (None, 0) and weight.requires_grad and reader.with_gradients:
         raise Untranslatable(
             f"padding_idx={padding_idx}, where only 0 can be carried into training"

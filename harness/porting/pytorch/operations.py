@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ...recording.nests import found_in
-from ...siblings import reference as ref
 from ..graph import ELEMENTWISE, Graph, Untranslatable, Value, substituted
 
 if TYPE_CHECKING:
@@ -95,8 +94,6 @@ def translate(reader: "Reader", name: str, args: Any, kwargs: Any, result: Any) 
     if name in ("split", "chunk", "tensor_split", "split_with_sizes"):
         axis = args[2] if len(args) > 2 else kwargs.get("dim", 0)
         return graph.split(args[0], axis, [part.shape[axis] for part in made])
-    if name == "interpolate":
-        return interpolate(graph, tuple(made[0].shape), *args, **kwargs)
     if name in OPERATIONS:
         try:
             inspect.signature(OPERATIONS[name]).bind(graph, *args, **kwargs)
@@ -247,17 +244,6 @@ def std(graph: Graph, *args: Any, **kwargs: Any) -> Value:
     return graph.elementwise("sqrt", var(graph, *args, **kwargs))
 
 
-@reads("normalize")
-def normalize(
-    graph: Graph, x: Value, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: Any = None
-) -> Value:
-    if p != 2:
-        raise Untranslatable(f"normalize with p={p}")
-    squares = graph.reduce("sum", graph.elementwise("square", x), dim, True)
-    length = graph.elementwise("sqrt", clamp(graph, squares, eps**2))
-    return graph.elementwise("divide", x, length)
-
-
 @reads("matmul", "mm", "bmm")
 def matmul(graph: Graph, x: Value, other: Value) -> Value:
     if min(x.rank, other.rank) < 2:
@@ -298,78 +284,3 @@ def clamp(graph: Graph, x: Value, min: Any = None, max: Any = None) -> Value:
 @reads("reciprocal")
 def reciprocal(graph: Graph, x: Value) -> Value:
     return graph.elementwise("divide", 1.0, x)
-
-
-@reads("glu")
-def glu(graph: Graph, x: Value, dim: int = -1) -> Value:
-    half, gate = graph.split(x, dim, [x.shape[dim] // 2] * 2)
-    return graph.elementwise("multiply", half, graph.layer(ref.Sigmoid(), gate, gate.shape).output)
-
-
-@reads("prelu")
-def prelu(graph: Graph, x: Value, weight: Value) -> Value:
-    slopes = graph.reshape(weight, (math.prod(weight.shape), *[1] * (x.rank - 2)))
-    below = graph.elementwise("multiply", slopes, x)
-    return graph.elementwise("where", graph.elementwise("greater", x, 0), x, below)
-
-
-@reads("pad")
-def pad(graph: Graph, x: Value, pad: Any, mode: str = "constant", value: Any = None) -> Value:
-    ends = [(0, 0)] * (x.rank - len(pad) // 2) + ref.windows.by_axis(tuple(pad))[::-1]
-    if mode not in ("constant", "reflect"):
-        raise Untranslatable(f"padding in mode {mode!r}")
-    if min(pad) < 0:  # which crops
-        x = graph.index(x, [slice(max(-a, 0) or None, min(b, 0) or None) for a, b in ends])
-    return graph.pad(x, np.maximum(ends, 0), value or 0.0, mode)
-
-
-@reads("pixel_shuffle")
-def pixel_shuffle(graph: Graph, x: Value, upscale_factor: int) -> Value:
-    batch, channels, height, width = x.shape
-    n = upscale_factor
-    return graph.layer(
-        ref.PixelShuffle(n), x, (batch, channels // n**2, height * n, width * n)
-    ).output
-
-
-def interpolate(
-    graph: Graph, shape: tuple[int, ...], x: Value, mode: str = "nearest", **given: Any
-) -> Value:
-    factors = np.divide(shape[2:], x.shape[2:])
-    asked = given.get("scale_factor")
-    is_plain = asked is None or (np.asarray(asked) == factors).all()
-    if x.rank == 4 and is_plain and not given.get("antialias"):
-        align: Any = "corners" if given.get("align_corners") else "edges"
-        if mode in ("nearest", "bilinear") and (factors % 1 == 0).all():
-            piece = ref.Upsample((int(factors[0]), int(factors[1])), mode, align)  # type: ignore[arg-type]
-            return graph.layer(piece, x, shape).output
-        if mode == "bilinear":
-            return graph.add("resize", [x], shape, align=align)
-    raise Untranslatable(f"interpolate in mode {mode!r} from {x.shape[2:]} to {shape[2:]}")
-
-
-@reads("scaled_dot_product_attention")
-def scaled_dot_product_attention(
-    graph: Graph,
-    query: Value,
-    key: Value,
-    value: Value,
-    attn_mask: Value | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-) -> Value:
-    scores = matmul(graph, query, graph.swap(key, -2, -1))
-    scores = graph.elementwise(
-        "multiply", scores, query.shape[-1] ** -0.5 if scale is None else scale
-    )
-    if is_causal:
-        attn_mask = graph.node("causal_mask", [scores], [Value(scores.shape, "bool")]).output
-    if attn_mask is not None and attn_mask.dtype == "bool":
-        scores = graph.elementwise("where", attn_mask, scores, -math.inf)
-    elif attn_mask is not None:
-        scores = graph.elementwise("add", scores, attn_mask)
-    shares = graph.layer(ref.Softmax(-1), scores, scores.shape).output
-    dropout = graph.layer(ref.Dropout(dropout_p), shares, shares.shape)
-    dropout.active = dropout_p > 0
-    return matmul(graph, dropout.output, value)

@@ -22,6 +22,17 @@ from . import layers, packing
 from .operations import CREATORS, translate
 
 READ_OUTS = {"bool", "item", "int", "float", "index", "tolist", "numpy", "array", "equal"}
+DRAWS = {
+    "rand",
+    "randn",
+    "randint",
+    "randperm",
+    "normal",
+    "bernoulli",
+    "bernoulli_",
+    "normal_",
+    "uniform_",
+}
 READ_OUTS |= {"allclose", "is_nonzero", "contains"}
 
 
@@ -183,7 +194,7 @@ class Reader(TorchFunctionMode):
         name = name_of(function).partition(".")[0]
         if name == "__get__":  # a property, such as x.T
             name = function.__self__.__name__  # type: ignore[attr-defined]
-        if self.sealed or not any(map(self.is_data, tensors)):
+        if self.sealed or not (name in DRAWS or any(map(self.is_data, tensors))):
             return function(*args, **kwargs)
         if is_in_place(name) and not self.is_data(args[0]):  # a constant, as it is before
             self.graph.place = self.place()

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..graph import Free, Value
+from ..graph import Value
+from ..sizes import Free
 from ..source.blocks import fold
 from ..source.files import definitions, file_text, suite
-from ..source.lines import Block, Layer, Line, camel_case, filled, identifier, unused
+from ..source.lines import Block, Layer, Line, camel_case, filled, identifier, nest_text, unused
 from ..source.statements import returning, statements
-from ..source.writer import nest_text
 from .writing_layers import LayerWriter
 
 DOCSTRING = """{title} in PyTorch, converted from {framework}{purpose}.

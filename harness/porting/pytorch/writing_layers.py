@@ -10,9 +10,10 @@ from ...names import name_of
 from ...pieces import changed
 from ...siblings import ports
 from ...siblings import reference as ref
-from ..graph import NeedsSizes, Node, Untranslatable, Value, any_free
+from ..graph import NeedsSizes, Node, Untranslatable, Value
+from ..pieces import with_gates
+from ..sizes import any_free
 from ..source.lines import Layer, snake_case
-from ..source.writer import with_gates
 from . import parts
 from .writing_operations import OperationWriter
 

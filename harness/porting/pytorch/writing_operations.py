@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...siblings import load_port
-from ..graph import Free, Node, Untranslatable, Value, any_free
-from ..source.lines import Layer, literal
-from ..source.writer import OPERATORS, Writer, listing, numbers_text
+from ..graph import Node, Untranslatable, Value
+from ..sizes import Free, any_free
+from ..source.lines import Layer, listing, literal, numbers_text
+from ..source.writer import OPERATORS, Writer
 
 images = load_port("torch", "images")
 CODES = OPERATORS | {

@@ -98,3 +98,37 @@ def literal(value: Any) -> str:
     if isinstance(value, float) and abs(value) == float("inf"):
         return "math.inf" if value > 0 else "-math.inf"
     return "math.nan" if value != value else repr(value)
+
+
+def plain_name(name: str) -> str:
+    """As TensorFlow can name a scope."""
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", name.replace("/", "."))
+    return name if not name or name[0].isalnum() else f"layer{name}"
+
+
+def listing(items: Sequence[Any], start: int = 0) -> str:
+    return ", ".join(f"_{n}" for n in range(start, start + len(items)))
+
+
+def nest_text(nest: Any, names: dict[Value, str]) -> str:
+    if isinstance(nest, dict):
+        items = (
+            f"{key if type(key) is int else str(key)!r}: {nest_text(item, names)}"
+            for key, item in nest.items()
+        )
+        return f"{{{', '.join(items)}}}"
+    if isinstance(nest, list | tuple):
+        inside = ", ".join(nest_text(item, names) for item in nest)
+        return (
+            f"[{inside}]"
+            if isinstance(nest, list)
+            else f"({inside}{',' if len(nest) == 1 else ''})"
+        )
+    return "None" if nest is None else names[nest]
+
+
+def numbers_text(array: Any) -> str:
+    """A small array as nested lists."""
+    if array.ndim:
+        return f"[{', '.join(map(numbers_text, array))}]"
+    return literal(float(str(array)) if array.dtype.kind == "f" else array.item())

@@ -7,16 +7,26 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
 from ...pieces import Spec, changed, layer_spec, options
 from ...recording.nests import found_in
 from ...recording.side import TITLES
 from ...siblings import load_port, ports
 from ...siblings import reference as ref
-from ..graph import Free, Graph, NeedsSizes, Node, Scope, Untranslatable, Value, any_free
+from ..graph import Graph, NeedsSizes, Node, Scope, Untranslatable, Value
+from ..sizes import Free, any_free
 from .files import IMPORTED, WIDTH, definitions
-from .lines import Block, Layer, Line, camel_case, filled, identifier, literal, unused
+from .lines import (
+    Block,
+    Layer,
+    Line,
+    camel_case,
+    filled,
+    identifier,
+    listing,
+    literal,
+    plain_name,
+    unused,
+)
 from .statements import READ
 
 OPERATORS = {
@@ -287,49 +297,3 @@ class Writer:
             purpose="" if self.training else " for inference",
             shapes=textwrap.fill(f"It takes {inputs}, and returns {outputs}.", WIDTH),
         )
-
-
-def plain_name(name: str) -> str:
-    """As TensorFlow can name a scope."""
-    name = re.sub(r"[^A-Za-z0-9_.-]", "_", name.replace("/", "."))
-    return name if not name or name[0].isalnum() else f"layer{name}"
-
-
-def listing(items: Sequence[Any], start: int = 0) -> str:
-    return ", ".join(f"_{n}" for n in range(start, start + len(items)))
-
-
-def nest_text(nest: Any, names: dict[Value, str]) -> str:
-    if isinstance(nest, dict):
-        items = (
-            f"{key if type(key) is int else str(key)!r}: {nest_text(item, names)}"
-            for key, item in nest.items()
-        )
-        return f"{{{', '.join(items)}}}"
-    if isinstance(nest, list | tuple):
-        inside = ", ".join(nest_text(item, names) for item in nest)
-        return (
-            f"[{inside}]"
-            if isinstance(nest, list)
-            else f"({inside}{',' if len(nest) == 1 else ''})"
-        )
-    return "None" if nest is None else names[nest]
-
-
-def numbers_text(array: Any) -> str:
-    """A small array as nested lists."""
-    if array.ndim:
-        return f"[{', '.join(map(numbers_text, array))}]"
-    return literal(float(str(array)) if array.dtype.kind == "f" else array.item())
-
-
-def with_gates(piece: Any, order: str) -> Any:
-    """A GRU with its gates in this order."""
-    if not isinstance(piece, ref.GRU) or piece.gate_order == order:
-        return piece
-    places, axis = [piece.gate_order.index(gate) for gate in order], int(piece.bidirectional)
-    arrays = {
-        name: np.concatenate([np.split(array, 3, axis)[place] for place in places], axis)
-        for name, array in piece.arrays().items()
-    }
-    return changed(piece, gate_order=order, **arrays)
