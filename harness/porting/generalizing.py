@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import CannotCompare
 from ..pieces import options
 from ..recording.nests import flattened, found_in, mapped
-from ..recording.side import Side
+from ..recording.side import Side, shapes_text
 from ..siblings import reference as ref
 from .graph import Graph, Node, Value, substituted
 from .simplifying import simplify
@@ -38,7 +38,7 @@ class Runs:
             self.add_sizes()
 
     def run(self, x: Any, training: bool) -> Graph:
-        with self.side.running():
+        with self.side.running(f" on an input of shape {shapes_text(x)}"):
             graph = self.trace(x, training)
         graph.prune()
         return graph

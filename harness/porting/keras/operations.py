@@ -36,6 +36,7 @@ ACTIVATIONS = {"LogSoftmax": "log_softmax", "LeakyRelu": "leaky_relu"} | {
     name: name.lower()
     for name in ("Relu", "Relu6", "Sigmoid", "Tanh", "Elu", "Selu", "Softplus", "Softmax")
 }
+RANDOM = "random numbers that are not a Dropout layer's"
 REDUCTIONS = "Mean", "Sum", "Max", "Min", "Any", "All"
 
 
@@ -49,7 +50,7 @@ def translate(reader: "Reader", operation: Any) -> Any:
     if kind == "ReadVariableOp" and reader.variable(inputs[0]):
         return weight(reader, *reader.variable(inputs[0]))
     if "Random" in kind:
-        raise Untranslatable("random numbers that are not a Dropout layer's")
+        raise Untranslatable(RANDOM)
     if not all(y.shape.is_fully_defined() for y in operation.outputs) or any(
         map(reader.variable, inputs)
     ):

@@ -22,7 +22,7 @@ from ...recording.nests import found_in, mapped
 from ...recording.source_lines import users_line
 from ..graph import Graph, Place, Scope, Untranslatable, Value, dtype_of, substituted
 from . import layers, sequences
-from .operations import translate
+from .operations import RANDOM, translate
 
 SIZES = "Shape", "Size", "Rank", "ShapeN", "ZerosLike", "OnesLike"  # which read no numbers
 
@@ -236,6 +236,10 @@ class Reader:
             return np.asarray(tensor)
         if tensor.ref() in self.values:
             raise Untranslatable("a size or an axis that is computed from the data")
+        if tensor.dtype == tf.resource:
+            raise Untranslatable(
+                RANDOM if self.graph.place.name else "a variable that is not the model's"
+            )
         if tensor.ref() in self.captures:
             return self.captures[tensor.ref()].numpy()
         if tensor.ref() not in self.arrays:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..graph import Scope, Value
-from .lines import Block, Layer, Line, unused
+from .lines import Block, Layer, Line, snake_case, unused
 
 MOST_PARAMETERS = 6
 CONTAINER = "Sequential"
@@ -35,7 +35,10 @@ def fold(
         for instance in instances(lines, depth, outputs):
             groups[outline(instance)].append(instance)
         firsts: dict[str, Instance] = {}
-        for group in sorted(groups.values(), key=lambda group: len(group[0].lines)):
+        for group in sorted(
+            groups.values(),
+            key=lambda group: (len(group[0].lines), len("".join(words_in(group[0])))),
+        ):
             columns = differing_arguments(group)
             if len(group) > 1 and len(set(columns.values())) <= MOST_PARAMETERS:
                 title = title_of(group[0], firsts.setdefault(group[0].scope.title, group[0]))
@@ -114,9 +117,14 @@ def title_of(instance: Instance, plainest: Instance) -> str:
 
 def words_in(instance: Instance) -> list[str]:
     names = " ".join(layer.name[len(instance.scope.prefix) :] for layer in instance.layers)
+    kinds = " ".join(
+        layer.kind.removeprefix("layers.").removeprefix("nn.") for layer in instance.layers
+    )
+    words = re.findall(r"[A-Za-z]{3,}", names) + re.findall(r"[a-z]{3,}", snake_case(kinds))
     sums = ["add" for line in instance.lines if line.code == "_0 + _1"]
     return sorted(
-        re.findall(r"[A-Za-z]{3,}", names) + sums, key=lambda word: word in ("pad", "conv")
+        (word for word in words + sums if word != "with"),
+        key=lambda word: word in ("conv", "zero", "padding"),
     )
 
 
