@@ -85,7 +85,7 @@ def with_samples(x: Any, count: int) -> Any:
         if array.shape[:1] != (size,):
             return array
         more = array.take(range(count - size), 0, mode="wrap")
-        if array.dtype.kind == "f" and np.isfinite(array).all():
+        if array.dtype.kind == "f" and np.isfinite(array).all() and (array % 1).any():  # not ids
             more = rng.permutation(more.ravel()).reshape(more.shape)
             more = more * np.asarray(rng.uniform(0.5, 1, more.shape), array.dtype)
         return np.concatenate([array, more])

@@ -138,6 +138,8 @@ class Graph:
             one = self.constant(array.flat[0])
             value = Value(array.shape, dtype_of(array))
             return self.node("full", [], [value], value=one).output
+        if array.ndim > 1 and len(array) > 1 and (array == array[0]).all():  # a row for each sample
+            return self.add("expand", [self.constant(array[:1])], array.shape)
         return self.node("constant", [], [Value(array.shape, dtype_of(array))], array=array).output
 
     def weight(self, name: str, array: ref.Array, trains: bool) -> Value:

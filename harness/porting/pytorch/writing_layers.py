@@ -85,6 +85,9 @@ class LayerWriter(OperationWriter):
             )
             x = self.step(code, [x, getattr(piece, "pad_value", 0)])
             piece = changed(piece, padding=(0, 0) * len(shape[2:]))
+        if node.op in ("group_norm", "instance_norm") and piece.arrays().keys() == {"bias"}:
+            ones = np.ones_like(piece.bias)  # PyTorch cannot differentiate a bias with no weight
+            piece = changed(piece, weight=ones, frozen=(*piece.frozen, "weight"))
         if node.op == "dropout" and node.active:
             function = f"dropout{x.rank - 2}d" if piece.whole_channels else "dropout"
             self.line(f"F.{function}(_0, {piece.rate!r}, training=True)", [x])
