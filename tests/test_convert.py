@@ -191,6 +191,13 @@ def test_a_dense_layer_written_by_hand_on_whole_numbers(to):
     assert_same(ported, model, ROWS)
 
 
+def test_a_cell_of_its_own_keeps_its_settings_in_both_directions():
+    rnn = nn.RNN(3, 2, nonlinearity="relu", batch_first=True, bidirectional=True)
+    parts = {"conv": nn.Conv1d(4, 3, 1), "rnn": rnn}
+    model = Forward(lambda self, x: self.rnn(self.conv(x.mT).mT)[0], **parts)
+    assert_same(convert(model, "keras", normal(2, 4, 4)), model, normal(1, 6, 4))
+
+
 def test_an_image_made_from_a_row_keeps_its_order():
     layers = L.Dense(18), L.Reshape((3, 3, 2)), L.Conv2D(2, 2), L.Flatten()
     model = keras.Sequential([keras.Input((4,)), *layers])

@@ -95,9 +95,3 @@ def slots(built: optim.Optimizer, weight: Tensor) -> dict[str, Array]:
     """What the optimizer remembers about a weight. Most of it appears only at the first step."""
     state = built.state.get(weight, {})
     return {SLOTS[name]: array(t) for name, t in state.items() if name in SLOTS and t is not None}
-
-
-def chained(layers: list[nn.Module], _input_shape: tuple[int, ...], _dtype: str) -> nn.Module:
-    """A model from built layers."""
-    parts = [list(x) if type(x) is nn.Sequential else [x] for x in layers]
-    return nn.Sequential(*(part for group in parts for part in group))

@@ -83,7 +83,6 @@ def layer(spec: Spec, dtype: str = "float32") -> keras.Layer:
         built.trainable = False  # which, unlike a variable's flag, is saved with the model
     if not is_builtin(built):
         label(built, spec)
-    built.swaps = swaps(spec)  # for `chained`
     return built
 
 
@@ -161,17 +160,3 @@ def slots(built: keras.Optimizer, place: int) -> dict[str, Array]:
         for theirs, ours in names.items()
         if (memory := optimizers.memory(built, theirs))
     }
-
-
-def chained(layers: list[keras.Layer], input_shape: tuple[int, ...], dtype: str) -> keras.Model:
-    """A model from built layers. It takes images channels last, and signals in our order."""
-    shape = channels_last(np.empty((0, *input_shape))).shape[1:]
-    chain = [keras.Input(shape, dtype=dtype)]
-    with precision(dtype):
-        for built in layers:
-            parts = built.layers if type(built) is keras.Sequential else [built]
-            before, after = (
-                [keras.layers.Permute((2, 1))] if swaps else [] for swaps in built.swaps
-            )
-            chain += [*before, *parts, *after]
-        return keras.Sequential(chain)

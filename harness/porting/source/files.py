@@ -40,6 +40,7 @@ ALIASES = {
     "Array": "np.ndarray",
     "State": "list[tf.Tensor]",
 }
+NAMED = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 REGISTRY = "ported"  # the package under which Keras finds a saved model's own classes
 
 
@@ -82,7 +83,7 @@ def standalone(thing: Any) -> str:
         return text
     text = text.replace("(Saved, ", "(")
     own = list(inspect.signature(vars(thing).get("__init__", lambda: None)).parameters.values())
-    names = [p.name for p in own[1:] if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "layer"]
+    names = [p.name for p in own[1:] if p.kind in NAMED and p.name != "layer"]
     if not names:
         return text
     items = ", ".join(f'"{name}": self.{name}' for name in names)
