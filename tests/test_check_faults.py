@@ -122,3 +122,11 @@ def test_another_dropout_rate_after_a_flatten_is_one_finding():
     theirs = "L.Conv2D(3, 3) | L.Flatten() | L.Dropout(0.5) | L.Dense(3)"
     report = Pair((ours,), (theirs,), data(8, 2, 6, 6)).check()
     assert [finding.code for finding in report.findings] == ["rate"]
+
+
+def test_a_bias_on_one_side_whose_gradient_is_only_noise():
+    first = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3, track_running_stats=False))
+    nn.init.zeros_(first[0].bias)
+    second = copy.deepcopy(first)
+    second[0].bias = None
+    assert_agree(first, second, ROWS)

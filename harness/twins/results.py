@@ -17,7 +17,7 @@ from .replay import Replay
 from .rounding import largest, plainly_equal, relative_gap
 from .weights import Pair, Pairing, Term
 
-NOISE = 1e-13  # of the largest step of any weight
+NOISE = 1e-13  # of the largest gradient, or step, of any weight
 PENALTY = "A loss that has an L2 penalty is shown with it, and one with weight decay without."
 
 
@@ -112,9 +112,12 @@ def pair_up(
             elif stage == "backward" and replay[weight.before].ndim == 1:
                 fixed[side].append(Term((weight,), replay[weight.before], np.zeros(0)))
     pairing = Pairing(terms, fixed, sweep.precision)
+    is_stepped = stage == "backward" and sweep.second.recording.task.update  # decay would move it
+    signals = (term.signal for side in terms for term in side) if any(pairing.left) else ()
+    noise = NOISE * max(map(largest, signals), default=0)
     for side, left in enumerate(pairing.left):
         for term in left:
-            if term.signal.any() or sweep.second.recording.task.update:
+            if is_stepped or not np.abs(term.signal).max() <= noise:
                 what = "its gradient" if stage == "backward" else "its change"
                 problem = f"it has no counterpart, and {what} reaches {largest(term.signal):.6g}"
                 names = ((), term.names) if side else (term.names, ())

@@ -11,7 +11,8 @@ State = list[tf.Tensor]
 
 
 class TwoBiasCell(Saved, keras.Layer):
-    """Has a bias for the input's product and another for the state's, each trained."""
+    """Has a bias for the input's product and another for the state's, each trained. Keras' own
+    layers have one, which would move half as fast as the two."""
 
     gates = 1
 
