@@ -322,3 +322,16 @@ def test_bad_targets():
         convert(torch_chain(), "kears", IMAGES)
     with pytest.raises(CannotCompare, match="to_source writes"):
         to_source(torch_chain(), "reference", IMAGES)
+
+
+@pytest.mark.parametrize(
+    "crop", [lambda x: x[:, : min(x.size(1), 64)], lambda x: x if x.size(1) <= 512 else x[:, -512:]]
+)
+def test_a_limit_on_the_length_is_not_dropped(crop):
+    model = Forward(lambda self, x: crop(x).mean(1))
+    assert convert(model, "keras", normal(2, 8, 3)).input_shape[:2] == (None, 8)
+
+
+def test_another_way_for_a_batch_of_one_is_refused():
+    with pytest.raises(CannotCompare, match="on a batch of one"):
+        convert(Forward(lambda self, x: x.tanh() if len(x) > 1 else x * 2), "keras", ROWS[:1])

@@ -73,7 +73,18 @@ def converted(model: Any, target: str, x: Any, training: bool) -> Converted:
     if not (report := check(model, result.model, x, training=training)).agrees:
         findings = "\n\n".join(map(str, report.findings))
         raise CannotCompare(f"the converted model does not agree with the original:\n\n{findings}")
+    if differs_on_one_sample(model, result.model, x):
+        raise refusal(side, target, ["it computes something else on a batch of one"])
     return result
+
+
+def differs_on_one_sample(model: Any, other: Any, x: Any) -> bool:
+    """The model was read on several. One that cannot run on a single sample says so itself."""
+    one = mapped(lambda _, array: array[:1] if array.ndim else array, x)
+    try:
+        return not check(model, other, one, training=False).agrees
+    except CannotCompare:
+        return False
 
 
 def with_samples(x: Any, count: int) -> Any:

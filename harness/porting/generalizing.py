@@ -22,6 +22,7 @@ from .sizes import size_of
 
 Trace = Callable[[Any, bool], Graph]  # from the inputs, and whether to train
 Axes = frozenset[tuple[str, int]]  # that change together, each an input's path and an axis of it
+LONGEST_SEQUENCE, LONGEST_SIDE = 1024, 128  # limits in the model up to these are seen
 
 
 class Runs:
@@ -107,7 +108,18 @@ class Runs:
         if is_batch:
             return self.at_size(axes, size + 1) or self.at_size(axes, 2 * size)
         far = self.at_size(axes, 2 * size) or (self.at_size(axes, size // 2) if size > 3 else [])
-        return far and far + self.at_size(axes, size + 1)
+        return far and far + self.at_size(axes, size + 1) + self.at_longest(axes, size)
+
+    def at_longest(self, axes: Axes, size: int) -> list[Graph]:
+        """Shows a limit on the length, such as a crop to the last so many steps."""
+        is_image = any(flattened(self.x)[path].ndim > 3 for path, _ in axes)
+        limit = LONGEST_SIDE if is_image else LONGEST_SEQUENCE
+        longer = size << (limit // size).bit_length()  # the first doubling that is over it
+        while longer > 2 * size:
+            if graphs := self.at_size(axes, longer):
+                return graphs
+            longer //= 2
+        return []
 
     def at_size(self, axes: Axes, size: int) -> list[Graph]:
         def resized(path: str, array: ref.Array) -> ref.Array:
