@@ -182,3 +182,17 @@ def test_what_a_stateful_layer_keeps_for_its_next_call(remembers):
     layer.set_weights([weight.detach().numpy().T for weight in first.parameters()])
     assert check(first, second, normal(2, 5, 4), training=False).agrees == remembers
     assert first.h is None and not layer.states[0].numpy().any()
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_a_mask_on_a_batch_with_no_padding(masks):
+    first = nn.Sequential(nn.Embedding(7, 3), Apply(lambda x: x.mean(1)))
+    table = layers.Embedding(7, 3, mask_zero=masks)
+    second = keras.Sequential(
+        [keras.Input((4,), dtype="int32"), table, layers.GlobalAveragePooling1D()]
+    )
+    table.set_weights([first[0].weight.detach().numpy()])
+    report = check(first, second, np.arange(8).reshape(2, 4) % 6 + 1, training=False)
+    assert {finding.probe for finding in report.findings} == (
+        {"a padded sequence"} if masks else set()
+    )

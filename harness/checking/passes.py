@@ -95,6 +95,7 @@ class Passes:
             tasks = self.inference.tasks(self.runner.batches[0], None, resumes=True)
             self.one_pass(tasks, [outcome])  # what a stateful layer keeps shows in its next call
         self.probes.other_inputs(recordings)
+        self.probes.padding(recordings)
         if outcome.faults:
             return outcome
         unreached_epsilons(Context(self.findings, outcome))

@@ -24,6 +24,7 @@ from .inference import Inference
 from .runner import Runner
 from .soundness import not_finite
 
+MASKING = ("ne", "eq", "gt", "NotEqual", "Equal", "Greater")
 OTHER_INPUTS = {"larger inputs": 1e3, "smaller inputs": 1e-3, "negated inputs": -1.0}
 
 
@@ -69,6 +70,18 @@ class Probes:
             recordings = self.recorded(self.inference.tasks(batches, None))
             if recordings and self.has_turned(inferred, recordings):
                 self.report(self.runner.compare(recordings, [{}, {}], self.inference.rules), probe)
+
+    def padding(self, inferred: list[Recording]) -> None:
+        """A mask that is made from the input does nothing until a sequence ends in zeros."""
+        first, own = self.runner.batches[0]
+        is_sequences = isinstance(first.x, np.ndarray) and first.x.ndim in (2, 3) and own.x is None
+        if not (is_sequences and first.x[:, -1].all() and any(map(makes_a_mask, inferred))):
+            return
+        padded = first.x.copy()
+        padded[0, -1] = 0
+        if recordings := self.recorded(self.inference.tasks([Batch(padded), own], None)):
+            outcome = self.runner.compare(recordings, [{}, {}], self.inference.rules)
+            self.report(outcome, "a padded sequence")
 
     def other_sizes(self) -> None:
         """A lone sample hides a loss's reduction, and whatever mixes the samples. Full batches
@@ -138,6 +151,18 @@ def program(recording: Recording) -> list[Any]:
     numbers = (x for v, x in recording.leaves.items() if not x.ndim and v not in recording.data)
     names = [operation.name for operation in recording.operations]
     return [*names, *(() if recording.task.update else map(float, numbers))]
+
+
+def makes_a_mask(recording: Recording) -> bool:
+    inputs = set(recording.inputs.values())
+    for operation in recording.operations:
+        if inputs.isdisjoint(operation.inputs):
+            continue
+        if operation.name in MASKING:
+            return True
+        if operation.moves or operation.name in ("Cast", "_to_copy"):
+            inputs.update(operation.outputs)
+    return False
 
 
 def looks_at_gradients(recording: Recording) -> bool:
