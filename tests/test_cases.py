@@ -248,7 +248,7 @@ def test_any_value_at_any_key_is_refused_or_runs(choose, value):
     sections = [part for part in document.values() if isinstance(part, dict)]
     inner = [table for layer in document["layers"] for table in layer.get("branch", [])]
     table = choose.draw(st.sampled_from([document, *sections, *document["layers"], *inner]))
-    options = option_fields(KINDS[table["kind"]]) if "kind" in table else data.KEYS
+    options = option_fields(KINDS[table["kind"]]) if table.get("kind") in KINDS else data.KEYS
     table[choose.draw(st.sampled_from([*table, *options]))] = value
     with contextlib.suppress(BadInput):
         check_fits(case := parse_case(document, "case"), "float64")

@@ -265,7 +265,7 @@ def test_a_constant_that_differs_is_named():
     theirs = chain((8, 8, 2), L.GroupNormalization(2, name="groups"))
     [finding] = check(nn.GroupNorm(2, 2), theirs, IMAGE).findings
     assert (finding.code, finding.fix) == (
-        "epsilon",
+        "instance-norm-epsilon",
         "keras.layers.GroupNormalization(groups=2, epsilon=1e-05, name='groups')"
         "  # in place of groups (GroupNormalization)",
     )
@@ -279,8 +279,8 @@ def test_gates_in_another_order():
     theirs.set_weights(wrong)
     ours = Net(lambda m, x: m.rnn(x)[0], rnn=module)
     [finding] = check(ours, theirs, data(2, 5, 4)).findings
-    theirs.set_weights([eval(finding.fix, {"np": np, "w": w}) for w in wrong])
-    assert finding.code == "block-order" and check(ours, theirs, data(2, 5, 4)).agrees
+    exec(finding.fix, {"np": np, "first": ours, "second": theirs})
+    assert finding.code == "gru-gate-order" and check(ours, theirs, data(2, 5, 4)).agrees
 
 
 def test_an_lstms_two_biases_each_take_a_step():

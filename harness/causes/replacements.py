@@ -117,12 +117,11 @@ def written(side: Side, edits: Sequence[Edit], keeps_name: bool = False) -> Repl
 
 def wanted_by(edits: Sequence[Edit]) -> ref.Layer | None:
     """None if only the framework's own arguments change."""
-    if not edits or all(edit.own is None and edit.becomes is None for edit in edits):
-        return None
     if other := next((edit.becomes for edit in edits if edit.becomes), None):
         return other
-    assert edits[0].own
-    return changed(edits[0].own, **{k: v for edit in edits for k, v in edit.options.items()})
+    if own := next((edit.own for edit in edits if edit.own), None):
+        return changed(own, **{k: v for edit in edits for k, v in edit.options.items()})
+    return None
 
 
 def core_of(parts: list[Any]) -> Any:

@@ -66,11 +66,13 @@ def compare_settings(context: Context, a: Normalization, b: Normalization) -> No
         for replay, n in zip(context.replays, (a, b), strict=True)
     )
     pair, titles = (first, second), context.titles
+    here = [code for where, code in context.findings.entries if where == context.where(pair).text]
+    is_reported = any(code.endswith("-epsilon") for code in here)
     for name, (stage, worst) in differing.items():
         if first.layer and second.layer and first.kind == second.kind:
             readings = Reading(first.layer), Reading(second.layer)
             report_options(context, stage, worst, pair, readings, [name])
-        elif name == "eps":
+        elif name == "eps" and not is_reported:
             text = f"{b.called} is {a.eps!r} in {titles[0]} and {b.eps!r} in {titles[1]}"
             cause = Cause(b.called, text, f"{b.called}={a.eps!r}  # in {second.name}")
             entry = context.add(stage, context.where(pair), cause, worst)
