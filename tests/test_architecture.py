@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,13 @@ def test_importing_loads_neither_framework():
         "assert not {'torch', 'keras', 'tensorflow'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    found = {
+        ".".join(["gradparity", *path.parent.relative_to(ROOT).parts]).replace(".harness", "")
+        for top in ("harness", "reference", "ports", "digits")
+        for path in (ROOT / top).rglob("__init__.py")
+    }
+    assert found == set(listed["packages"])
