@@ -196,3 +196,10 @@ def test_a_mask_on_a_batch_with_no_padding(masks):
     assert {finding.probe for finding in report.findings} == (
         {"a padded sequence"} if masks else set()
     )
+
+
+def test_a_probe_is_not_credited_with_what_the_batch_shows():
+    first, second = mlp(Apply(lambda x: x / 2 if x.max() > 100 else x), layers.Activation("tanh"))
+    report = check(first, second, X, training=False)
+    assert [finding.probe for finding in report.findings][:1] == [""]
+    assert report.findings[0].effect.startswith("Alone, it moves the output")

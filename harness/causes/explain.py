@@ -68,7 +68,8 @@ def explain_pass(context: Context) -> Blame:
                 continue
             if not any(way(context, fault) for way in (other_ids, explain_forward, norm_by_hand)):
                 explain_stretch(context, fault, "forward", place_of(context, fault))
-    context.findings.faulty.update(call.name for call in faulty)
+    if not context.probe:
+        context.findings.faulty.update(call.name for call in faulty)
     for fault in faults:
         with blaming([fault]):
             if fault.stage == "statistics" and not fault.is_unpaired:

@@ -54,12 +54,13 @@ class Passes:
             elif runner.scores or runner.batches.vary:
                 for place in range(runner.steps if runner.batches.vary else 1):
                     self.one_pass(self.tasks(place, None), [])
-            self.probes.other_sizes()
         except Halt as halt:
             findings.undecided = findings.undecided or str(halt)
         if inferred:  # last, so that a fault which training shows too is reported with that
             self.explain(Context(findings, inferred))
-            unreached_epsilons(Context(findings, inferred))
+            self.probe_inference(inferred)
+        if self.has_inferred and not findings.undecided:
+            self.probes.other_sizes()
         self.optimizers.explain()
         if self.effects.waiting:
             recording = runner.record(0, Task(runner.batches[0][0].x))
@@ -90,16 +91,21 @@ class Passes:
         require_known(self.findings.allow, (name for call in calls for name in call.settings))
         self.count(Context(self.findings, outcome))
         self.probes = Probes(self.runner, self.inference, self.explain)
-        self.probes.within(outcome)
         if any(recording.changes_state for recording in recordings) and not outcome.ended_early:
             tasks = self.inference.tasks(self.runner.batches[0], None, resumes=True)
             self.one_pass(tasks, [outcome])  # what a stateful layer keeps shows in its next call
-        self.probes.other_inputs(recordings)
-        self.probes.padding(recordings)
         if outcome.faults:
             return outcome
-        unreached_epsilons(Context(self.findings, outcome))
+        self.probe_inference(outcome)
         return None
+
+    def probe_inference(self, outcome: Outcome) -> None:
+        """After its own faults are explained, so that no probe is credited with one of those."""
+        recordings = [outcome.sweep.first.recording, outcome.sweep.second.recording]
+        self.probes.within(outcome)
+        self.probes.other_inputs(recordings)
+        self.probes.padding(recordings)
+        unreached_epsilons(Context(self.findings, outcome))
 
     def tasks(self, place: int, step: int | None) -> list[Task]:
         runner, resumes = self.runner, step not in (None, 1)
