@@ -1,5 +1,6 @@
 """Collects a check's findings: each cause once, in the order in which things are computed."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from ..recording.side import Side
 from ..spelling import Code
 from .replacements import Edit, Replacement, fix_text, written
 
+SETTINGS = "the settings"  # as a probe: they differ, although no step showed it
+IN_SETTINGS = Measure(SETTINGS, math.inf, problem="they differ")
 STAGES = ["dtype", "forward", "loss", "backward", "update"]
 COPY = "gradparity.copy_weights(first, second)  # the two models, in the order given"
 WIDEN = {

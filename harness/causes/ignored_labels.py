@@ -1,10 +1,8 @@
 """A label that one side's loss ignores, where no probe can try it: it is none of the classes."""
 
-import math
-
 from ..judge.findings import Cause
-from ..judge.measure import Measure
 from .context import Context
+from .findings import IN_SETTINGS, SETTINGS
 from .losses import loss_place
 
 ARGUMENTS = {"tensorflow": "ignore_class"}
@@ -27,5 +25,4 @@ def unreached_ignore_index(context: Context) -> None:
     wanted = PYTORCH_DEFAULT if first is None and context.framework(1) == "torch" else first
     fix = f"{ARGUMENTS.get(context.framework(1), 'ignore_index')}={wanted}  # in the loss"
     cause = Cause("ignore-index", ", and ".join(ways), fix)
-    worst = Measure("the settings", math.inf, problem="they differ")
-    context.findings.add("loss", loss_place(context), cause, worst, 1, context.step, "the settings")
+    context.findings.add("loss", loss_place(context), cause, IN_SETTINGS, 1, context.step, SETTINGS)

@@ -1,14 +1,12 @@
 """Why two optimizers step differently from the same weights and gradients, or are going to."""
 
-import math
 from dataclasses import replace
 
-from ..judge.measure import Measure
 from ..names import abridged, both, counted, listed
 from ..twins.results import Outcome
 from . import update_causes
 from .differences import Difference, alone
-from .findings import Findings, Where
+from .findings import IN_SETTINGS, SETTINGS, Findings, Where
 from .optimizer_fixes import Fixes
 from .optimizer_settings import Comparison
 from .readers.updates import OWN_KIND
@@ -17,7 +15,6 @@ from .steps import HOOKED, STALE, Two, read_histories
 from .trainers import Trainer
 from .trials import Miss, Trial
 
-SETTINGS = "the settings"  # as a probe: they differ, although no step showed it
 # What cannot be read until the other is mended.
 CONSEQUENCES = {
     "momentum": {"momentum-schedule"},
@@ -82,7 +79,7 @@ class Updates:
         for place, (difference, fix) in enumerate(fixes.in_order(), 1):
             where = self.where._replace(position=place / (len(found) + 1))
             cause = difference.cause._replace(fix=fix.text)
-            worst = difference.worst or Measure(SETTINGS, math.inf, problem="they differ")
+            worst = difference.worst or IN_SETTINGS
             step = difference.step if difference.worst else None
             probe = difference.probe if difference.worst else SETTINGS
             entry = self.findings.add("update", where, cause, worst, fix.side, step, probe=probe)

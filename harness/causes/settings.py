@@ -10,6 +10,7 @@ from ..judge.findings import Cause
 from ..judge.measure import Measure
 from ..recording.recording import Call, Recording, Value
 from .context import Context
+from .findings import SETTINGS
 from .options import report_options
 from .readings import Reading
 from .replacements import Edit
@@ -24,7 +25,7 @@ def unreached_epsilons(context: Context) -> None:
     for b in normalizations(context.replays[1].recording):
         for a in filter(None, map(by_output.get, sorted(context.twins(1, b.y)))):
             if first.unmoved(a.x) in context.twins(1, b.x):
-                compare_settings(replace(context, probe="the settings"), a, b)
+                compare_settings(replace(context, probe=SETTINGS), a, b)
 
 
 class Normalization(NamedTuple):

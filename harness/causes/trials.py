@@ -8,10 +8,10 @@ import numpy as np
 
 from ..judge.diagnosis import simplest
 from ..judge.measure import Measure
-from ..recording.recording import Array, Weight
+from ..recording.recording import Array, Weight, total
 from ..twins.pool import norm
 from ..twins.replay import Replay
-from ..twins.results import Outcome, final, start_of_update, total
+from ..twins.results import Outcome, final, start_of_update
 from ..twins.rounding import PLAIN, largest
 from ..twins.weights import Pair, Term
 from .readers.updates import OWN_KIND

@@ -124,12 +124,12 @@ class Passes:
             moves, waited = moves + has_moved, 0 if has_moved else waited + 1
             if step >= steps and has_moved and moves >= min(steps, 2):
                 break
-            if waited >= max(LONGEST_WAIT, steps) or (
-                step >= steps and self.first_fault and not self.findings.allow
-            ):
-                if moves or self.first_fault:
-                    break
+            is_decided = step >= steps and self.first_fault and not self.findings.allow
+            has_stalled = waited >= max(LONGEST_WAIT, steps)
+            if has_stalled and not (moves or self.first_fault):
                 raise Halt(f"the updates: no weight has moved on either side in {step} steps")
+            if is_decided or has_stalled:
+                break
         [outcome] = earlier
         if runner.updates:
             self.probes.updates(outcome, self.optimizers)

@@ -4,7 +4,7 @@ Such a function may call the model and differentiate any number of times, in any
 stage of an operation follows from what it leads to, and not from when it ran.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import BadInput
 from ..names import name_of
-from .recording import Array, Recording, Value
+from .recording import Recording, Value, total
 
 SUMS = ("add", "add_", "AddV2", "AddN", "AssignAddVariableOp")
 SCALINGS = ("div", "div_", "mul", "mul_", "RealDiv", "Mul")
@@ -105,10 +105,6 @@ def following(recording: Recording, values: set[Value]) -> set[Value]:
         if not reached.isdisjoint(operation.inputs):
             reached.update(operation.outputs)
     return reached
-
-
-def total(arrays: Sequence[Array]) -> Array:
-    return np.asarray(sum(arrays[1:], arrays[0]))
 
 
 def summed(recording: Recording, parts: list[Value]) -> Value:

@@ -14,6 +14,10 @@ Kernel = Callable[[Sequence[Array], bool], Sequence[Array]]  # (inputs, in float
 HALF_PRECISION = ("float16", "bfloat16")
 
 
+def total(arrays: Sequence[Array]) -> Array:
+    return np.asarray(sum(arrays[1:], arrays[0]))
+
+
 class Held(NamedTuple):
     """How a layer holds a weight: reshaped and transposed so, it is in the reference's layout."""
 

@@ -156,7 +156,7 @@ class LargerValues:
             others = [values[1 - side][twin] for twin in twins]
             if value == self.replays[side].recording.loss:  # one of them may hold a penalty
                 others = [others[0] - self.replays[0][twins[0]] + self.replays[1][value]]
-            if not all(np.isfinite(norm_of(array)) for array in (own, *others)):
+            if not all(np.isfinite(np.linalg.norm(array)) for array in (own, *others)):
                 continue  # a probe that overflows says nothing
             others += (x for x in values[1 - side].values() if x.size == own.size > 1)
             if not any(are_alike(own, other, within) for other in others):
@@ -216,10 +216,6 @@ def without_guards(replay: Replay, values: set[Value]) -> dict[Value, Array]:
             if abs(replay[value] - edge) <= GUARD:
                 changes[value] = np.asarray(edge)
     return changes
-
-
-def norm_of(array: Array) -> float:
-    return float(np.linalg.norm(array))
 
 
 def are_alike(a: Array, b: Array, within: float) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..judge.measure import Measure
-from ..recording.recording import Array, Operation, Recording, Value, Weight
+from ..recording.recording import Array, Operation, Recording, Value, Weight, total
 from .allowance import Formula, step_slack
 from .arrangements import likeliest
 from .lockstep import Fault, Lockstep, Match, Result
@@ -138,10 +138,6 @@ def match_of(
 
     first = [value for term in pair.first for value in values(term)]
     return Match(tuple(first), tuple(values(pair.second)), expected, formula)  # type: ignore[arg-type]
-
-
-def total(arrays: Sequence[Array]) -> Array:
-    return sum(arrays[1:], arrays[0])
 
 
 def judge_statistics(outcome: Outcome, rules: Rules) -> None:

@@ -1,10 +1,10 @@
 """Carries a comparison from one step to the next."""
 
-from ..recording.recording import Array, Recording, Value
+from ..recording.recording import Array, Recording, Value, total
 from .locate import Locator
 from .lockstep import Lockstep
 from .pool import Pool
-from .results import Outcome, Rules, final, judge_outputs, operations_of, start_of_update, total
+from .results import Outcome, Rules, final, judge_outputs, operations_of, start_of_update
 from .rounding import largest
 
 SMALL_STEP = 1e-3  # the most that a weight moves
